@@ -2,12 +2,10 @@
 
 import uuid
 
-# Streamer imports these two on first use, which would be after the clock starts.
-import confluent_kafka.schema_registry  # noqa: F401
-
 import streamer.sinks.delta  # noqa: F401
 from benchmarks.contenders.harness import measured, task
 from streamer.config.settings import Settings
+from streamer.kafka.registry import Registry
 from streamer.observe import logs
 from streamer.service import Service
 
@@ -36,6 +34,8 @@ def settings_for(work):
 if __name__ == "__main__":
     logs.configure()
     work = task()
+    # The sink above and the registry's client are imported on first use, after the clock would have started.
+    Registry({"url": work.registry})
     with measured():
         service = Service(Settings.model_validate(settings_for(work)))
         assert service.run(until_idle=not getattr(work, "serve", False))

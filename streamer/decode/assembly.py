@@ -52,7 +52,7 @@ class Assembler:
         origins = messages.origins
         if run.skipped or run.reasons:
             origins = np.setdiff1d(origins, [*run.skipped, *run.reasons], assume_unique=True)
-        keys = messages.keys(origins)
+        keys = messages.key_samples(origins, KEY_HEADER)
         layouts = self._kafka_keys.fields(keys, self._key_headers(messages, keys))
         if options.settings.merge.on is None and layouts:
             fields = {options.column_name(field).lower(): field for layout in layouts for field in layout}

@@ -12,7 +12,6 @@ rewritten such that damage cannot pass:
 import io
 import itertools
 import json
-import os
 from collections.abc import Collection
 from typing import Any
 
@@ -23,9 +22,9 @@ from polars_avro._source import seekable_factory
 
 from streamer.decode.arrays import list_parts, make_lists, make_structs, spread
 from streamer.decode.avro_schema import AvroNode
+from streamer.decode.joined import MARKER
 from streamer.decode.source_types import SCALARS
 
-_MARKER = os.urandom(8)
 _SYNC = bytes(16)
 _BOOLEANS = pa.array([False, True])
 # The reader sets room aside for a thousand values of a fixed type before it has seen any.
@@ -37,7 +36,7 @@ class FastAvroReader:
         """Reads the `wanted` fields of bodies that start after `prefix_size` bytes."""
         self._names = (f"T{number}" for number in itertools.count())
         prefix = self._named("fixed", size=prefix_size) if prefix_size else "null"
-        marker = self._named("fixed", size=len(_MARKER))
+        marker = self._named("fixed", size=len(MARKER))
         parts = zip(root.field_names, root.children, strict=True)
         framed = self._record(
             [prefix, *(self._rewrite(node, name in wanted) for name, node in parts), marker]
@@ -61,16 +60,17 @@ class FastAvroReader:
             return False
         return all(map(FastAvroReader.supports, node.children))
 
-    def read(self, bodies: list[bytes]) -> dict[str, pa.Array] | None:
+    def read(self, pieces: list[bytes], count: int) -> dict[str, pa.Array] | None:
+        """Each piece is one of the `count` bodies, or several with markers between them."""
         # The reader spins if a block's count runs out before its bytes do. So claim one record more
         # than there is, and take only the first batch.
-        counts = _long(len(bodies) + 1) + _long(sum(map(len, bodies)) + len(bodies) * len(_MARKER))
-        file = io.BytesIO(_MARKER.join([self._header + counts + bodies[0], *bodies[1:], _SYNC]))
+        counts = _long(count + 1) + _long(sum(map(len, pieces)) + len(pieces) * len(MARKER))
+        file = io.BytesIO(MARKER.join([self._header + counts + pieces[0], *pieces[1:], _SYNC]))
         try:
             source = AvroSource([seekable_factory(file)], False, False)
-            batches = source.batch_iter(len(bodies), [*self._fields, self._marker_field])
+            batches = source.batch_iter(count, [*self._fields, self._marker_field])
             batch = pa.record_batch(next(batches))
-            if _bytes_of(batch[self._marker_field]) != _MARKER * len(bodies):
+            if _bytes_of(batch[self._marker_field]) != MARKER * count:
                 return None
             return {name: _restore_field(batch[place], node) for place, (name, node) in self._fields.items()}
         except (KeyboardInterrupt, SystemExit):

@@ -12,10 +12,10 @@ from streamer.decode.arrays import Indices, spread
 from streamer.decode.avro_fast import FastAvroReader
 from streamer.decode.avro_schema import AvroNode
 from streamer.decode.avro_slow import BadAvro, read_body, stored_type
+from streamer.decode.joined import pieces_of
 from streamer.decode.rows import Column, Items, Rows
 from streamer.decode.run import Run
 
-PREFIX_SIZE = 5
 # A failed run is cut into this many, until so few records are left that reading them singly is cheaper.
 _PARTS = 12
 _FEW = 100
@@ -57,7 +57,7 @@ class AvroRowReader:
         for size, reader in self._fast.items():
             if (
                 self._may_have_prefix(bodies.values, size)
-                and (arrays := reader.read(bodies.values)) is not None
+                and (arrays := reader.read(pieces_of(bodies), len(bodies))) is not None
             ):
                 yield bodies.origins, arrays
                 return

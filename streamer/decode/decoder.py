@@ -13,11 +13,11 @@ from streamer.batch import Decoded
 from streamer.config.source import SourceSettings
 from streamer.decode.assembly import Assembler
 from streamer.decode.avro_events import AvroEventReader, add_columnar
-from streamer.decode.avro_rows import PREFIX_SIZE
 from streamer.decode.avro_schema import parse_avro_schema
 from streamer.decode.batches import names_problem
 from streamer.decode.frames import frame_rows
 from streamer.decode.framing import VALUE_HEADER, FramedReaders, by_frame
+from streamer.decode.joined import PREFIX_SIZE
 from streamer.decode.json_events import read_json
 from streamer.decode.limits import MAX_RECORD_BYTES, TOO_LARGE
 from streamer.decode.messages import Messages
@@ -49,10 +49,15 @@ class Decoder:
 
     def decode(self, records: Sequence[Record], first: int = 0) -> Decoded:
         """The record at `index` has the origin `first + index`."""
-        run, messages = Run(self._options), Messages(records, first)
+        return self.decode_messages(Messages(records, first))
+
+    def decode_messages(self, messages: Messages) -> Decoded:
+        run = Run(self._options)
         values, tombstones = messages.values()
         run.tombstones += tombstones.tolist()
-        if values := _within_size(run, values):
+        if messages.size > MAX_RECORD_BYTES:
+            values = _within_size(run, values)
+        if values:
             self._read(run, values, messages)
         return self._assembler.assemble(run, messages)
 

@@ -5,8 +5,8 @@ from operator import itemgetter
 from typing import Generic, NamedTuple, TypeVar
 from uuid import UUID
 
-from streamer.decode.avro_rows import PREFIX_SIZE
 from streamer.decode.avro_schema import AvroNode, parse_avro_schema
+from streamer.decode.joined import PREFIX_SIZE, Joined
 from streamer.decode.rows import Items
 from streamer.decode.source_types import BadSchema
 from streamer.kafka.registry import Registry, UnusableSchema
@@ -31,6 +31,8 @@ def by_frame(
     """Groups records by their frame. Those without one, which are not Avro, are under None."""
     if not bodies:
         return {}
+    if headers is None and isinstance(bodies, Joined):
+        return {Frame(bodies.prefix): bodies}
     if headers is None:
         # Whatever sorts between two values starts as they both do.
         lowest, highest = min(bodies.values)[:PREFIX_SIZE], max(bodies.values)[:PREFIX_SIZE]

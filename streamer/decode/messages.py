@@ -1,4 +1,8 @@
-"""The values, keys and headers of a run of records, each fetched only if it is needed."""
+"""The values, keys and headers of a run of records.
+
+Visiting a record costs several times as much once it has left the processor's cache. So `add` takes
+what the usual run needs while the records are fresh, and the rest is fetched only if it is needed.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -9,26 +13,82 @@ from typing import Any
 import numpy as np
 
 from streamer.decode.arrays import Indices, nones_in
+from streamer.decode.joined import MARKER, Joined, SharedPrefix
 from streamer.decode.records import UNREADABLE_HEADERS, Record
 from streamer.decode.rows import Items
 
 
 class Messages:
+    """Add all the records before reading any. They are of one class."""
+
     def __init__(self, records: Sequence[Record], first: int) -> None:
-        self._records = records
+        self._records: list[Record] = []
         self._first = first
-        self.origins = np.arange(first, first + len(records))
+        # The bytes of all values.
+        self.size = 0
+        self._values: list[bytes] = []
+        self._tombstones: list[int] = []
+        self._pieces: list[bytes] = []
+        self._value_prefix, self._key_prefix = SharedPrefix(), SharedPrefix()
+        self._has_headers = False
+        self.add(records)
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def add(self, records: Sequence[Record]) -> None:
+        if not records:
+            return
+        # `map` over unbound methods keeps these loops in C.
+        kind = type(records[0])
+        self._add_values(list(map(kind.value, records)))
+        if self._key_prefix.holds:
+            keys: list[Any] = list(map(kind.key, records))
+            self._key_prefix.add(keys if all(keys) else [b""])
+        try:
+            self._has_headers = self._has_headers or any(map(kind.headers, records))
+        except UNREADABLE_HEADERS:
+            self._has_headers = True
+        self._records += records
+
+    def _add_values(self, values: list[Any]) -> None:
+        if not all(values):
+            self._tombstones += (np.flatnonzero(nones_in(values)) + len(self)).tolist()
+            values = [value for value in values if value is not None]
+        self._values += values
+        self._value_prefix.add(values)
+        if values and self._value_prefix.holds:
+            self._pieces.append(MARKER.join(values))
+            self.size += len(self._pieces[-1]) - len(MARKER) * (len(values) - 1)
+        else:
+            self.size += sum(map(len, values))
+
+    @property
+    def are_joined(self) -> bool:
+        """Whether the values are Avro of one schema, which is read without visiting each."""
+        return self._value_prefix.holds and bool(self._pieces)
+
+    @cached_property
+    def origins(self) -> Indices:
+        return np.arange(self._first, self._first + len(self))
 
     def values(self) -> tuple[Items[bytes], Indices]:
         """The values, and the origins of the tombstones."""
-        values: list[Any] = [record.value() for record in self._records]
-        tombstones = nones_in(values)
-        return Items(self.origins, values).where(~tombstones), self.origins[tombstones]
+        values = Items(np.delete(self.origins, self._tombstones), self._values)
+        if self.are_joined:
+            values = Joined(values.origins, values.values, self._value_prefix.prefix, self._pieces)
+        return values, self.origins[self._tombstones]
 
     def keys(self, origins: Indices) -> Items[bytes]:
         """The keys of those of the records that have one. `origins` is ascending."""
         keys = self._pick(self._keys, origins)
         return Items(origins, keys) if all(keys) else Items(origins, keys).where(~nones_in(keys))
+
+    def key_samples(self, origins: Indices, schema_header: str) -> Items[bytes]:
+        """Like `keys`, but just one stands for them all if they name the same Avro schema."""
+        if not (len(origins) and self._key_prefix.holds) or schema_header in self._header_names:
+            return self.keys(origins)
+        return Items(origins[:1], [self._records[origins[0] - self._first].key() or b""])
 
     def header(self, name: str, origins: Indices) -> list[bytes | None] | None:
         """A header's value in each of the records, or None if no record has it."""
@@ -57,6 +117,8 @@ class Messages:
 
     @cached_property
     def _header_names(self) -> set[str]:
+        if not self._has_headers:
+            return set()
         return set(map(itemgetter(0), chain.from_iterable(filter(None, self._headers))))
 
 

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from enum import StrEnum
 
+import numpy as np
 import polars as pl
 
 from streamer.batch import OP, RESERVED_PREFIX, Op, flagged_columns, unchanged_flag
 from streamer.config.merge import Rules
+from streamer.merge.ordering import sorted_hashes
 
 ACTION = f"{RESERVED_PREFIX}action"
 
@@ -33,6 +35,33 @@ def collapse(frame: pl.DataFrame, keys: Sequence[str], rules: Rules) -> pl.DataF
     A flag stays in the result only if some row needs the table's value for that column.
     """
     flagged = flagged_columns(frame)
+    flags = list(map(unchanged_flag, flagged))
+    changes = frame.select(*keys, OP, *flags).with_row_index(_ROW)
+    # Most keys change once in a batch, and grouping costs far more than finding those that may not.
+    repeats = _may_repeat(frame.select(keys))
+    groups = (
+        _summarize_singles(changes.lazy().filter(~repeats), flags)
+        .merge_sorted(_summarize_groups(changes.lazy().filter(repeats), keys, flags), _SOURCE)
+        .with_columns(_action(rules).alias(ACTION))
+        .drop_nulls(ACTION)
+        .collect(engine="in-memory")
+    )
+    result = frame.drop(flags)[groups[_SOURCE]]
+    result = result.with_columns(groups[ACTION], groups[_LAST_OP].alias(OP))
+    return result.with_columns(series for name in flagged for series in _carry(frame[name], groups))
+
+
+def _may_repeat(keys: pl.DataFrame) -> pl.Series:
+    """True for each row whose key another row has, and for a few more."""
+    hashes, rows = sorted_hashes(keys)
+    same = np.flatnonzero(hashes[1:] == hashes[:-1])
+    repeats = np.zeros(keys.height, bool)
+    repeats[rows[same]] = repeats[rows[same + 1]] = True
+    return pl.Series(repeats)
+
+
+def _summarize_groups(changes: pl.LazyFrame, keys: Sequence[str], flags: list[str]) -> pl.LazyFrame:
+    """For each key: its first and last operation, and the rows that its values come from."""
     row = pl.col(_ROW)
     latest_write = pl.when(~_IS_DELETE).then(row).max()
     summary = [
@@ -41,24 +70,23 @@ def collapse(frame: pl.DataFrame, keys: Sequence[str], rules: Rules) -> pl.DataF
         pl.col(OP).first().alias(_FIRST_OP),
         pl.col(OP).last().alias(_LAST_OP),
     ]
-    if flagged:
+    if flags:
         summary.append(pl.when(_IS_DELETE & (row < latest_write)).then(row).max().alias(_BARRIER))
-        summary += [
-            pl.when(~_IS_DELETE & ~pl.col(flag)).then(row).max().alias(flag)
-            for flag in map(unchanged_flag, flagged)
-        ]
-    groups = (
-        frame.select(*keys, OP, *map(unchanged_flag, flagged))
-        .with_row_index(_ROW)
-        .group_by(keys)
-        .agg(summary)
-        .with_columns(_action(rules).alias(ACTION))
-        .drop_nulls(ACTION)
-        .sort(_SOURCE)
-    )
-    result = frame.drop(map(unchanged_flag, flagged))[groups[_SOURCE]]
-    result = result.with_columns(groups[ACTION], groups[_LAST_OP].alias(OP))
-    return result.with_columns(series for name in flagged for series in _carry(frame[name], groups))
+        summary += [_setter(flag).max() for flag in flags]
+    return changes.group_by(keys).agg(summary).drop(keys).sort(_SOURCE)
+
+
+def _summarize_singles(changes: pl.LazyFrame, flags: list[str]) -> pl.LazyFrame:
+    """The same for keys that have one row."""
+    summary = [pl.col(_ROW).alias(_SOURCE), pl.col(OP).alias(_FIRST_OP), pl.col(OP).alias(_LAST_OP)]
+    if flags:
+        summary += [pl.lit(None, pl.get_index_type()).alias(_BARRIER), *map(_setter, flags)]
+    return changes.select(summary)
+
+
+def _setter(flag: str) -> pl.Expr:
+    """The row's number, if it sets the flag's column."""
+    return pl.when(~_IS_DELETE & ~pl.col(flag)).then(pl.col(_ROW)).alias(flag)
 
 
 def _action(rules: Rules) -> pl.Expr:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
+import numpy as np
 import polars as pl
 
 from streamer.batch import (
@@ -176,10 +177,10 @@ def _fit_parts(parts: list[_Part], target: Target) -> Fitted:
         fitted.keep_certain_rejections()
         fitted.incomplete = True
         return fitted
-    frame = _without(pl.concat(frames, how="diagonal"), fitted.rejected)
+    frame = _without(pl.concat(frames, how="diagonal", rechunk=True), fitted.rejected)
     flags = [flag for c in fitted.columns.values() if (flag := unchanged_flag(c.name)) in frame.columns]
     frame = frame.with_columns(pl.col(flag).fill_null(False) for flag in flags)
-    in_order = frame[ORIGIN].is_sorted() and frame[ORIGIN].n_unique() == frame.height
+    in_order = (np.diff(frame[ORIGIN].to_numpy()) > 0).all()
     fitted.frame = frame if in_order else frame.sort(ORIGIN, OP)
     return fitted
 

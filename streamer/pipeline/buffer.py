@@ -7,11 +7,14 @@ from confluent_kafka import Message
 from streamer.batch import Decoded
 from streamer.config.pipeline import BatchLimits
 from streamer.decode.decoder import Decoder
+from streamer.decode.messages import Messages
 
 # What a record costs beyond its value: a typical key, and the Python objects.
 RECORD_OVERHEAD = 200
 # Large enough for columnar decoding to pay, small enough to stay in the processor's cache.
 DECODE_RUN = 20_000
+# Joined values are read in order, so the cache matters less than each run's fixed cost.
+JOINED_RUN = 50_000
 
 
 class Buffer:
@@ -22,7 +25,7 @@ class Buffer:
         self.decoded = Decoded()
         self.size = 0
         self.decode_seconds = 0.0
-        self._decoded_count = 0
+        self._undecoded = Messages((), 0)
         self._deadline: float | None = None
 
     def add(self, records: list[Message], *, advanced: bool) -> None:
@@ -30,16 +33,16 @@ class Buffer:
         if advanced and self._deadline is None:
             self._deadline = time.monotonic() + self._max_wait
         self.records += records
-        self.size += sum(map(len, records)) + RECORD_OVERHEAD * len(records)
-        self.decode(at_least=DECODE_RUN)
+        before = self._undecoded.size
+        self._undecoded.add(records)
+        self.size += self._undecoded.size - before + RECORD_OVERHEAD * len(records)
+        self.decode(at_least=JOINED_RUN if self._undecoded.are_joined else DECODE_RUN)
 
     def decode(self, at_least: int = 1) -> None:
-        if len(self.records) - self._decoded_count >= at_least:
+        if len(self._undecoded) >= at_least:
             started = time.monotonic()
-            self.decoded.extend(
-                self._decoder.decode(self.records[self._decoded_count :], self._decoded_count)
-            )
-            self._decoded_count = len(self.records)
+            self.decoded.extend(self._decoder.decode_messages(self._undecoded))
+            self._undecoded = Messages((), len(self.records))
             self.decode_seconds += time.monotonic() - started
 
     @property

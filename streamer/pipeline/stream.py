@@ -28,7 +28,7 @@ _REPORT = 10.0
 # Records in one fetch. Larger runs leave the processor's cache, and cost twice as much for each record.
 _FETCH = 2000
 # Commits between compactions.
-_MAINTAIN_WHEN_BEHIND = 16
+_MAINTAIN_WHEN_BEHIND = 32
 
 
 @dataclass

@@ -8,6 +8,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,10 +16,13 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from streamer.merge.ordering import Rows, sorted_hashes, sorted_integers, sorted_pairs
+
 # 64 million integer keys in sorted files, or 11 million UUIDs.
 MAX_BYTES = 512 * 2**20
 
-Rows = NDArray[np.uint32]
+# Up to this many times the size of a batch, a file is sifted rather than searched.
+_SIFT_UP_TO = 4
 
 
 class Matches(NamedTuple):
@@ -45,8 +49,7 @@ class KeyIndex:
             return {}
         exact = _is_one_integer(keys)
         probe = _Sorted.of(keys, exact=exact)
-        shape = (tuple(keys.schema.items()), exact)
-        names = {file: _Name(self._owner, file, shape) for file in files}
+        names = {file: self._name(file, keys) for file in files}
         # A table larger than the cache must not push out the very files that it is about to need.
         in_use = set(names.values())
         found = {}
@@ -60,9 +63,16 @@ class KeyIndex:
                 found[file] = matches
         return found
 
+    def learn(self, file: str, keys: pl.DataFrame) -> None:
+        """Take note of a file that was just written, if there is room, so that it need not be read."""
+        _cache.put_if_room(self._name(file, keys), _Sorted.of(keys, exact=_is_one_integer(keys)))
+
     def retain(self, files: Collection[str]) -> None:
         """Forget all other files. Call it when files have left the table, and with none on closing."""
         _cache.discard(lambda name: name.owner is self._owner and name.file not in files)
+
+    def _name(self, file: str, keys: pl.DataFrame) -> "_Name":
+        return _Name(self._owner, file, (tuple(keys.schema.items()), _is_one_integer(keys)))
 
 
 def _is_one_integer(keys: pl.DataFrame) -> bool:
@@ -83,34 +93,62 @@ class _Sorted:
     @classmethod
     def of(cls, keys: pl.DataFrame, *, exact: bool) -> "_Sorted":
         if not exact:
-            # With the hash above the row's number, one plain sort orders both.
-            packed = keys.hash_rows().to_numpy() & np.uint64(0xFFFFFFFF00000000)
-            packed |= np.arange(keys.height, dtype=np.uint64)
-            packed.sort()
-            return cls((packed >> np.uint64(32)).astype(np.uint32), packed.astype(np.uint32), _compact(keys))
+            return cls(*sorted_hashes(keys), _compact(keys))
         column = keys.to_series()
-        if column.is_sorted() and not column.has_nulls():
+        if column.has_nulls():
+            order = column.arg_sort().slice(column.null_count())
+            return cls(column.gather(order).to_numpy(), order.to_numpy(), None)
+        if column.is_sorted():
             return cls(column.to_numpy(writable=True), None, None)
-        order = column.arg_sort().slice(column.null_count())
-        return cls(column.gather(order).to_numpy(), order.to_numpy(), None)
+        return cls(*sorted_integers(column.to_numpy()), None)
 
     @property
     def size(self) -> int:
         return sum(part.nbytes for part in (self.codes, self.rows, self.keys) if part is not None)
 
     def search(self, probe: "_Sorted", wanted: pl.DataFrame) -> Matches:
-        ours, theirs = _equal_pairs(self.codes, probe.codes)
+        if len(self.codes) <= _SIFT_UP_TO * len(probe.codes):
+            likely = probe._sieve.passed(self.codes)
+            theirs, ours = _equal_pairs(probe.codes, self.codes[likely])
+            ours = likely[ours]
+        else:
+            ours, theirs = _equal_pairs(self.codes, probe.codes)
         positions, keys = self._rows_at(ours), probe._rows_at(theirs)
         if self.keys is not None and len(positions):
             stored = pl.DataFrame(self.keys.take(positions))
             columns = zip(stored.iter_columns(), wanted[keys].iter_columns(), strict=True)
             same = np.logical_and.reduce([first.eq_missing(second).to_numpy() for first, second in columns])
             positions, keys = positions[same], keys[same]
-        order = positions.argsort()
-        return Matches(positions[order], keys[order])
+        return Matches(*sorted_pairs(positions, keys))
+
+    @cached_property
+    def _sieve(self) -> "_Sieve":
+        return _Sieve(self.codes)
 
     def _rows_at(self, indexes: NDArray[np.intp]) -> Rows:
         return indexes.astype(np.uint32) if self.rows is None else self.rows[indexes]
+
+
+class _Sieve:
+    """Which stretches of their range some sorted codes fall in. One look is cheaper than a search."""
+
+    def __init__(self, codes: NDArray[Any]) -> None:
+        self._low, self._high = codes[0], codes[-1]
+        # There are at least 16 stretches for each code, so few other codes pass.
+        self._shift = ((int(self._high) - int(self._low)) // (32 * len(codes))).bit_length()
+        stretches = self._stretches(codes)
+        self._taken = np.zeros(stretches[-1] + 1, bool)
+        self._taken[stretches] = True
+
+    def passed(self, codes: NDArray[Any]) -> NDArray[np.intp]:
+        """The indexes of those of the sorted `codes` that may be among ours."""
+        start, end = codes.searchsorted(self._low), codes.searchsorted(self._high, "right")
+        return np.flatnonzero(self._taken.take(self._stretches(codes[start:end]))) + start
+
+    def _stretches(self, codes: NDArray[Any]) -> NDArray[np.int64]:
+        stretches: NDArray[np.int64] = np.right_shift(codes, self._shift, dtype=np.int64)
+        stretches -= int(self._low) >> self._shift
+        return stretches
 
 
 def _compact(keys: pl.DataFrame) -> pa.Table:
@@ -170,6 +208,9 @@ class _Cache:
                 self._remove(victims)
                 self._entries[name] = entry
                 self._size += entry.size
+
+    def put_if_room(self, name: _Name, entry: _Sorted) -> None:
+        self.put(name, entry, sparing=self._entries)
 
     def discard(self, unwanted: Callable[[_Name], bool]) -> None:
         with self._lock:

@@ -54,9 +54,9 @@ def test_the_fast_avro_reader_accepts_only_what_the_slow_one_reads_alike(seed):
     root = parse_avro_schema(schema)
     fast = FastAvroReader(root, root.field_names, 0)
     body = avro_body(schema, random_row(rng, schema, 1))
-    assert fast.read([body]) is not None or not fast.supports(root)
+    assert fast.read([body], 1) is not None or not fast.supports(root)
     for sent in [body, *(damaged(rng, body) for _ in range(20))]:
-        if fast.supports(root) and (columns := fast.read([sent])) is not None:
+        if fast.supports(root) and (columns := fast.read([sent], 1)) is not None:
             try:
                 value, left = read_body(root, sent)
             except BadAvro as problem:

@@ -4,6 +4,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 
 import numpy as np
@@ -27,7 +28,7 @@ def compact_once(table: DirectTable, *, force: bool) -> int:
     """Rewrite the next group of files that is due into one. Returns how many it had."""
     group = _next_group(table, force=force)
     if group:
-        chunks = _in_row_groups(chain.from_iterable(_live_rows(table, add) for add in group))
+        chunks = _read_ahead(_in_row_groups(chain.from_iterable(_live_rows(table, add) for add in group)))
         first = next(chunks, None)
         added = (
             []
@@ -84,6 +85,15 @@ def _live_rows(table: DirectTable, add: Add) -> Iterator[pa.Table]:
         keep[deleted[deleted.searchsorted(start) : deleted.searchsorted(end)] - start] = False
         yield chunk if keep.all() else chunk.filter(keep)
         start = end
+
+
+def _read_ahead(chunks: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """The next chunk is read while the last is written, as commits wait for both."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, chunks, None)
+        while (chunk := coming.result()) is not None:
+            coming = reader.submit(next, chunks, None)
+            yield chunk
 
 
 def _in_row_groups(chunks: Iterator[pa.Table]) -> Iterator[pa.Table]:

@@ -32,7 +32,10 @@ def merge(table: DirectTable, write: Write, properties: CommitProperties) -> int
             updates[path] = _where(matches, ~is_delete[matches.keys])
 
     new_rows = _new_rows(table, write, updates, np.flatnonzero(may_insert & ~found))
-    added = [*table.with_deleted_rows(bitmaps), *table.data.write(new_rows)]
+    written = table.data.write(new_rows)
+    if len(written) == 1:
+        table.keys.learn(written[0]["path"], new_rows.select(write.keys))
+    added = [*table.with_deleted_rows(bitmaps), *written]
     table.log.commit("MERGE", {}, [live[path] for path in bitmaps], added, properties)
     return int((~may_insert & ~found).sum())
 
