@@ -1,6 +1,12 @@
 """`streamer run --until-idle`, with its default settings unless the task gives others."""
 
+# ruff: noqa: E402
 import uuid
+
+from streamer.memory import choose_allocators
+
+# As the `streamer` program does, before the libraries load.
+choose_allocators()
 
 import streamer.sinks.delta  # noqa: F401
 from benchmarks.contenders.harness import measured, task

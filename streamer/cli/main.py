@@ -10,6 +10,7 @@ import typer
 
 from streamer.cli import commands
 from streamer.errors import ConfigError, StreamerError
+from streamer.memory import choose_allocators
 from streamer.observe import logs
 from streamer.secrets import redact
 
@@ -47,6 +48,7 @@ def build_app(arguments: list[str]) -> typer.Typer:
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    choose_allocators()
     logs.configure()
     try:
         build_app(arguments)(arguments, prog_name="streamer")

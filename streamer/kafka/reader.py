@@ -2,6 +2,7 @@
 
 import logging
 import time
+from itertools import filterfalse
 
 from confluent_kafka import KafkaError, Message, TopicPartition
 
@@ -17,7 +18,9 @@ from streamer.position import TopicCursor
 
 log = logging.getLogger(__name__)
 
-_MIB = 2**20
+_LEAST_PREFETCH = 256 * 2**10
+# About what librdkafka holds for each queued record. Its limit on bytes counts only values.
+_QUEUED_RECORD = 512
 
 
 def now_ms() -> int:
@@ -28,12 +31,12 @@ class TopicReader:
     """One consumer that is assigned all of a topic's partitions. Not fetching is its back-pressure."""
 
     def __init__(
-        self, settings: Settings, pipeline: Pipeline, cluster: Cluster, prefetch_bytes: int = _MIB
+        self, settings: Settings, pipeline: Pipeline, cluster: Cluster, prefetch_bytes: int = 0
     ) -> None:
         self._name, self._table, self._topic = settings.name, pipeline.table, pipeline.topic
         self._pipeline, self._cluster = pipeline, cluster
         self.info = cluster.describe(self._topic)
-        prefetch_bytes = max(prefetch_bytes, _MIB)
+        prefetch_bytes = max(prefetch_bytes, _LEAST_PREFETCH)
         self._consumer = clients.consumer(
             settings.kafka,
             group_of(settings, pipeline),
@@ -42,6 +45,9 @@ class TopicReader:
                 "enable.partition.eof": True,
                 "check.crcs": True,
                 "queued.max.messages.kbytes": prefetch_bytes // 1024,
+                "queued.min.messages": prefetch_bytes // _QUEUED_RECORD,
+                # One fetch asks for the larger of this and the queue's bytes. Larger records still arrive.
+                "message.max.bytes": _LEAST_PREFETCH,
                 # The default would idle for a second whenever the queue has been full.
                 "fetch.queue.backoff.ms": 10,
             },
@@ -104,13 +110,13 @@ class TopicReader:
     def fetch(self, max_records: int, timeout: float) -> list[Message]:
         with outages(f"read the topic {self._topic}"):
             messages = self._consumer.consume(max_records, timeout)
-        # `map` over unbound methods keeps this loop in C.
-        records = [m for m in messages if not m.error()] if any(map(Message.error, messages)) else messages
+        # `map` over unbound methods keeps these loops in C.
+        errors = list(filter(None, map(Message.error, messages)))
+        records = list(filterfalse(Message.error, messages)) if errors else messages
         self._check_compaction(records)
         newest = dict(zip(map(Message.partition, messages), messages, strict=True))
-        if records is not messages:
-            for message in messages:
-                self._check_error(message.error())
+        for error in errors:
+            self._check_error(error)
         for partition, message in newest.items():
             self._advance(partition, message)
         self._check_freshness()
@@ -156,8 +162,8 @@ class TopicReader:
             self._at_end.discard(partition)
             self._fresh_at[partition] = max(self._fresh_at[partition], min(message.timestamp()[1], now_ms()))
 
-    def _check_error(self, error: KafkaError | None) -> None:
-        if error is None or error.code() == KafkaError._PARTITION_EOF:
+    def _check_error(self, error: KafkaError) -> None:
+        if error.code() == KafkaError._PARTITION_EOF:
             return
         if error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE):
             self.refresh()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from streamer.errors import ConfigError, Outage, PipelineError, StreamerError
+from streamer.turns import waiting
 
 if TYPE_CHECKING:
     from confluent_kafka.schema_registry import Schema
@@ -57,7 +58,8 @@ class Registry:
         if time.monotonic() < expiry:
             raise UnusableSchema(reason)
         try:
-            fetched = self._fetch(schema_id)
+            with waiting():
+                fetched = self._fetch(schema_id)
         except UnusableSchema as error:
             self._remember(self._misses, schema_id, (time.monotonic() + _MISS_SECONDS, str(error)))
             raise

@@ -8,6 +8,7 @@ from streamer.batch import Decoded
 from streamer.config.pipeline import BatchLimits
 from streamer.decode.decoder import Decoder
 from streamer.decode.messages import Messages
+from streamer.turns import turn
 
 # What a record costs beyond its value: a typical key, and the Python objects.
 RECORD_OVERHEAD = 200
@@ -40,10 +41,11 @@ class Buffer:
 
     def decode(self, at_least: int = 1) -> None:
         if len(self._undecoded) >= at_least:
-            started = time.monotonic()
-            self.decoded.extend(self._decoder.decode_messages(self._undecoded))
-            self._undecoded = Messages((), len(self.records))
-            self.decode_seconds += time.monotonic() - started
+            with turn():
+                started = time.monotonic()
+                self.decoded.extend(self._decoder.decode_messages(self._undecoded))
+                self._undecoded = Messages((), len(self.records))
+                self.decode_seconds += time.monotonic() - started
 
     @property
     def is_empty(self) -> bool:

@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 _TICK = 0.05
 _REFRESH = 5.0
 _REPORT = 10.0
+# The longest wait for a job or a first record. Either ends it at once.
+_REST = 0.25
 # Records in one fetch. Larger runs leave the processor's cache, and cost twice as much for each record.
 _FETCH = 2000
 # Commits between compactions.
@@ -120,7 +122,7 @@ class Stream:
                 self._hand_over(due)
             elif self._job and (room <= 0 or due in ("rows", "bytes")):
                 buffer.decode()
-                self._job.wait(_TICK)
+                self._job.wait(_REST)
             else:
                 self._fetch(min(room, buffer.free_bytes))
                 self._maintain_if_caught_up()
@@ -139,7 +141,7 @@ class Stream:
         count = max(min(buffer.free_rows, room // self._record_size, _FETCH), 1)
         # An idle table waits for one record, and so wakes rarely without answering late.
         if buffer.is_empty and self._job is None:
-            count, timeout = 1, 5 * _TICK
+            count, timeout = 1, _REST
         else:
             timeout = min(max(buffer.seconds_left, 0.01), _TICK)
         offsets, size = dict(reader.offsets), buffer.size
@@ -193,7 +195,7 @@ class Stream:
         self._job = Job(what, work, self._context.settings.worker.sink_timeout, slot)
 
     def _finish_job(self) -> None:
-        while self._job and not self._job.wait(_TICK):
+        while self._job and not self._job.wait(_REST):
             pass
         self._job, self._committing_bytes = None, 0
 

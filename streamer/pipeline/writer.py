@@ -11,7 +11,7 @@ from streamer.config.destinations.base import Destination
 from streamer.config.source import SourceSettings
 from streamer.decode.naming import NameSet
 from streamer.events import CommitEvent, Counts, OffsetRange
-from streamer.merge.collapse import ACTION
+from streamer.merge.collapse import ACTION, Action
 from streamer.merge.plan import Plan, Planner
 from streamer.merge.widening import describe
 from streamer.observe import metrics
@@ -149,7 +149,7 @@ class Writer:
 def _count(plan: Plan, records: int) -> Counts:
     rows = plan.write.rows
     if ACTION in rows.columns:
-        by_action = {f"{action}s": count for action, count in rows[ACTION].value_counts().iter_rows()}
+        by_action = {f"{action}s": int((rows[ACTION] == action.value).sum()) for action in Action}
     else:
         by_action = {"inserts": rows.height}
     return Counts(records=records, dead_letters=len(plan.rejected), **by_action)
