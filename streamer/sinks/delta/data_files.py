@@ -84,9 +84,7 @@ class DataFiles:
     def read_chunks(self, add: Add) -> Iterator[pa.Table]:
         """All the file's rows, without partition columns. They stay Arrow, since they are only copied."""
         file = self._open(add)
-        for batch in file.iter_batches(
-            ROW_GROUP, columns=self._present(file, self._stored.names), use_threads=False
-        ):
+        for batch in file.iter_batches(ROW_GROUP, columns=self._present(file, self._stored.names)):
             yield self._conformed(pa.Table.from_batches([batch]), self._stored.names)
 
     def read_rows(self, add: Add, columns: Sequence[str], positions: NDArray[np.uint32]) -> pl.DataFrame:
