@@ -113,19 +113,19 @@ class Arena(ExitStack):
             check_and_remove(workload, filter(None, tables.values()))
         return Result(workload.events * len(topics) * repeats, results)
 
-    def run_spark(self, workload, encoding, tunings):
+    def run_spark(self, workload, encoding, tunings, topics=None):
         """One run for each (events in a batch, whether to use deletion vectors), in one warm JVM."""
+        topics = topics or [self.topic(workload, encoding)]
 
-        def runs_of(pairs):
-            return [
-                {"table": self.table(workload), "batch": size, "deletion_vectors": on} for size, on in pairs
-            ]
+        def run_of(size, vectors, topics):
+            tables = {topic: self.table(workload) for topic in topics}
+            return {"tables": tables, "batch": size, "deletion_vectors": vectors}
 
-        runs = runs_of(tunings)
-        warm_ups = runs_of((min(workload.events, 250_000), on) for on in {on for _, on in tunings})
-        topics = {self.topic(workload, encoding): None}
-        results = _outputs(self.command("spark", workload, encoding, topics, runs=runs, warm_ups=warm_ups))
-        check_and_remove(workload, (run["table"] for run in runs))
+        runs = [run_of(size, on, topics) for size, on in tunings]
+        warm_ups = [run_of(min(workload.events, 250_000), on, topics[:4]) for on in {on for _, on in tunings}]
+        more = {"runs": runs, "warm_ups": warm_ups, "folder": str(self.folder)}
+        results = _outputs(self.command("spark", workload, encoding, {}, **more))
+        check_and_remove(workload, (table for run in runs for table in run["tables"].values()))
         return results
 
 

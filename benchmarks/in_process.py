@@ -1,6 +1,7 @@
 """Parts of the path by themselves: decoding, one batch's merge, and a table's ageing."""
 
 import io
+import os
 import shutil
 import statistics
 import time
@@ -102,26 +103,34 @@ def ageing(arena, runs):
     writer = Writer(Delta(table=table, write_mode="merge_on_read"), SOURCE)
     writer.load()
     print(f"2,000 commits of merge_on_read, {workload}", flush=True)
-    started = time.perf_counter()
+    seconds, copies = [], {}
     for number, decoded in enumerate(_batches(workload, 1000), 1):
-        _commit(writer, decoded)
-        writer.sink.maintain()
+        seconds.append(_seconds(_commit, writer, decoded) + _seconds(writer.sink.maintain))
         if number % 500 == 0:
-            memory, each = psutil.Process().memory_info().rss / 2**20, (time.perf_counter() - started) / 500
+            memory, each = psutil.Process().memory_info().rss / 2**20, statistics.mean(seconds[-500:])
             print(
                 f"  after {number:,}: {memory:,.0f} MiB resident, {each * 1000:.0f} ms a commit", flush=True
             )
-            started = time.perf_counter()
+        # A read's cost swings between compactions, so the last commit alone could flatter it.
+        if number > 1500 and number % 100 == 0:
+            copies[number] = shutil.copytree(table, f"{table}-{number}", copy_function=os.link)
+    for number, copy in copies.items():
+        _compare_reads(copy, f"after {number:,}")
+    check_and_remove(workload, [table])
+
+
+def _compare_reads(table, label):
     fresh = f"{table}-fresh"
     write_deltalake(fresh, pl.read_delta(table).to_arrow())
+    results = [f"{len(DeltaTable(table).file_uris())} files"]
     for reader, read in {
         "polars": pl.read_delta,
         "deltalake": lambda path: DeltaTable(path).scan().read_all(),
     }.items():
-        aged, new = (statistics.median(_seconds(read, path) for _ in range(7)) for path in (table, fresh))
-        print(f"  read by {reader}: {aged:.3f} s, fresh copy {new:.3f} s: {aged / new:.2f}x", flush=True)
-    print(f"  {len(DeltaTable(table).file_uris())} live files")
-    check_and_remove(workload, [table])
+        pairs = [(_seconds(read, table), _seconds(read, fresh)) for _ in range(21)]
+        aged, new = map(statistics.median, zip(*pairs, strict=True))
+        results.append(f"{reader} {aged:.3f} s, fresh {new:.3f} s: {aged / new:.2f}x")
+    print(f"  read {label}: {'; '.join(results)}", flush=True)
     shutil.rmtree(fresh)
 
 

@@ -1,5 +1,7 @@
 """Backlogs from Kafka into Delta, against the bare loop, the Python baseline and Spark."""
 
+from dataclasses import replace
+
 from benchmarks.arena import Result
 from benchmarks.wire import ENCODINGS
 from benchmarks.workload import Workload
@@ -66,21 +68,28 @@ def spark(arena, runs):
 def large(arena, runs):
     """Avro into 10 million rows, against Spark at its best."""
     best = best_spark(arena, LARGE, "avro", runs, [(EVENTS, False), (EVENTS, True)])
-    race(arena, LARGE, "avro", runs, peers=(), others=[best])
+    race(arena, LARGE, "avro", runs, peers=(), modes=["merge_on_read"], others=[best])
+    # One run takes minutes, and is far from the others.
+    race(arena, LARGE, "avro", 1, peers=(), modes=["copy_on_write"], others=[best])
 
 
 def keys(arena, runs):
-    """JSON, recent keys and UUID keys, into 1 million rows."""
-    race(arena, MEDIUM, "json", runs, peers=())
-    for workload in (Workload(MEDIUM.rows, EVENTS, recent=True), Workload(MEDIUM.rows, EVENTS, uuids=True)):
-        race(arena, workload, "avro", runs, peers=())
+    """JSON, recent keys and UUID keys, into 1 million rows, against Spark as it is best for Avro."""
+    for workload, encoding in [
+        (MEDIUM, "json"),
+        (replace(MEDIUM, recent=True), "avro"),
+        (replace(MEDIUM, uuids=True), "avro"),
+    ]:
+        rival = best_spark(arena, workload, encoding, runs, [(EVENTS, False)])
+        race(arena, workload, encoding, runs, peers=(), others=[rival])
 
 
 def many(arena, runs):
-    """100 tables at once."""
+    """100 tables at once, against one run of Spark with a query for each."""
     workload = Workload(10_000, EVENTS // 100)
     print(f"Avro, 100 tables, each {workload}", flush=True)
     topics = [arena.new_topic() for _ in range(100)]
     arena.fill(topics, workload, "avro")
     for mode in MODES:
         show(f"Streamer {mode}", arena.run("ours", workload, "avro", runs, topics, write_mode=mode))
+    show("Spark", Result(EVENTS, arena.run_spark(workload, "avro", [(EVENTS, False)], topics)))

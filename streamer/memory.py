@@ -12,7 +12,7 @@ _KEEP_FREE, _MAP_FROM, _MOST_ARENAS = -1, -3, -8
 
 
 def choose_allocators() -> None:
-    """Let threads share their heaps, since each heap keeps its own peak. Call it before the libraries load."""
+    """Let threads share heaps, since each heap keeps its own peak. Call it before the libraries load."""
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # This is polars' jemalloc, which would also give pages back between one batch and the next.
     os.environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{PARALLELISM // 2},dirty_decay_ms:5000")

@@ -1,13 +1,12 @@
 """Spark Structured Streaming with `foreachBatch` and Delta's MERGE.
 
-One JVM warms up on a copy of the table, then makes each of the task's runs on a further copy.
+One JVM warms up, then makes each of the task's runs on fresh tables, with one query for each table.
 """
 
 import json
 import os
 import sys
 import time
-from pathlib import Path
 
 import psutil
 import pyspark
@@ -66,8 +65,14 @@ def events(spark, work, topic, run, row_type):
     )
 
 
-def stream(spark, work, topic, run, most_batches=None):
-    table = f"delta.`{run['table']}`"
+def stream(spark, work, run, most_batches=None):
+    for query in [start(spark, work, topic, run, most_batches) for topic in run["tables"]]:
+        query.awaitTermination()
+
+
+def start(spark, work, topic, run, most_batches):
+    path = run["tables"][topic]
+    table = f"delta.`{path}`"
     schema = spark.table(table).schema
     merged = []
 
@@ -86,9 +91,7 @@ def stream(spark, work, topic, run, most_batches=None):
         merged.append(True)
 
     query = events(spark, work, topic, run, schema.simpleString()).writeStream.foreachBatch(merge)
-    query.option("checkpointLocation", f"{run['table']}-checkpoint").trigger(
-        availableNow=True
-    ).start().awaitTermination()
+    return query.option("checkpointLocation", f"{path}-checkpoint").trigger(availableNow=True).start()
 
 
 def cpu_seconds(processes):
@@ -97,18 +100,18 @@ def cpu_seconds(processes):
 
 if __name__ == "__main__":
     work = task()
-    (topic,) = work.tables
-    spark = session(Path(work.runs[0]["table"]).parent)
+    spark = session(work.folder)
     processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
     for run in [*work.warm_ups, *work.runs]:
         vectors = str(run["deletion_vectors"]).lower()
-        spark.sql(
-            f"ALTER TABLE delta.`{run['table']}` SET TBLPROPERTIES (delta.enableDeletionVectors = {vectors})"
-        )
+        for path in run["tables"].values():
+            spark.sql(
+                f"ALTER TABLE delta.`{path}` SET TBLPROPERTIES (delta.enableDeletionVectors = {vectors})"
+            )
     for run in work.warm_ups:
-        stream(spark, work, topic, run, most_batches=2)
+        stream(spark, work, run, most_batches=2)
     for run in work.runs:
         started, cpu_before = time.perf_counter(), cpu_seconds(processes)
-        stream(spark, work, topic, run)
+        stream(spark, work, run)
         peak = sum(peak_mib(process.pid) for process in processes)
         report(time.perf_counter() - started, cpu_seconds(processes) - cpu_before, peak, **run)

@@ -142,7 +142,7 @@ class _Sieve:
 
     def passed(self, codes: NDArray[Any]) -> NDArray[np.intp]:
         """The indexes of those of the sorted `codes` that may be among ours."""
-        start, end = codes.searchsorted(self._low), codes.searchsorted(self._high, "right")
+        start, end = int(codes.searchsorted(self._low)), int(codes.searchsorted(self._high, "right"))
         return np.flatnonzero(self._taken.take(self._stretches(codes[start:end]))) + start
 
     def _stretches(self, codes: NDArray[Any]) -> NDArray[np.int64]:

@@ -76,3 +76,24 @@ def test_a_table_larger_than_the_cache_rereads_only_the_excess(index, monkeypatc
     index.retain({"y"})
     index.find("xy", pl.DataFrame({"a": [5]}), read)
     assert reads == {"x": 2, "y": 1, "z": 3}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bits"), [(pl.Int8, 8), (pl.Int16, 16), (pl.Int32, 32), (pl.Int64, 33), (pl.Int64, 64)]
+)
+def test_keys_at_the_ends_of_their_type(index, dtype, bits):
+    rng, end = random.Random(bits), 2 ** (bits - 1)
+    values = [-end, 1 - end, -1, 0, 1, end - 2, end - 1, *(rng.randrange(-end, end) for _ in range(10))]
+    for number in range(100):
+        stored, wanted = (rng.choices(values, k=rng.randint(1, 12)) for _ in range(2))
+        files = {str(number): pl.DataFrame({"a": stored}, {"a": dtype})}
+        found = index.find(files, pl.DataFrame({"a": wanted}, {"a": dtype}), files.get)
+        expected = [(p, k) for p, row in enumerate(stored) for k, other in enumerate(wanted) if row == other]
+        assert pairs(found).get(str(number), []) == expected
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_file_that_was_just_written_is_not_read(index, kind):
+    keys = pl.DataFrame([KINDS[kind](n) for n in (3, 0, 2, 1)])
+    index.learn("new", keys)
+    assert pairs(index.find(["new"], keys[1:3], pytest.fail)) == {"new": [(1, 0), (2, 1)]}

@@ -68,3 +68,24 @@ def test_changes_to_missing_rows_are_counted(tmp_path, write_mode):
     owner.write({"op": "i", "id": 1, "v": 1}, {"op": "u", "id": 2, "v": 1})
     owner.write({"op": "u", "id": 1, "v": 2}, {"op": "u", "id": 3, "v": 2}, {"op": "d", "id": 4})
     assert owner.writer.missed == 3
+
+
+@pytest.mark.parametrize(
+    "twins",
+    [
+        pl.Series([0.0, -0.0]),
+        pl.Series([float("nan"), -float("nan")]),
+        pl.Series([None, None], dtype=pl.Int64),
+        pl.Series(["a long text, which is not stored inline"] * 2),
+    ],
+)
+def test_equal_keys_are_one_row_however_they_are_stored(twins):
+    halves = [pl.DataFrame({"id": twins[at : at + 1], "shop": 1, "v": at}) for at in range(2)]
+    frame = pl.concat(halves).with_columns(pl.lit("u", OP_TYPE).alias(OP))
+    assert collapse(frame, ["id", "shop"], "upsert")["v"].to_list() == [1]
+
+
+def test_keys_with_equal_hashes_stay_apart():
+    frame = pl.select(pl.lit("u", OP_TYPE).alias(OP), id=pl.format("k{}", pl.int_range(300_000)))
+    assert (frame.select("id").hash_rows() // 2**32).n_unique() < frame.height
+    assert collapse(frame, ["id"], "upsert")["id"].equals(frame["id"])

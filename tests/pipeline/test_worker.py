@@ -215,3 +215,13 @@ def test_validate_connect_names_what_is_missing(shop):
     shop.configure(shop.pipeline(topic="nowhere"))
     result = shop.command("validate", "--connect")
     assert (result.returncode, "nowhere does not exist" in result.stderr) == (1, True)
+
+
+def test_records_larger_than_the_read_ahead_arrive(shop):
+    shop.kafka.create_topic(shop.topic, 2)
+    shop.configure(shop.pipeline(), worker={"max_buffer_bytes": "1MiB"})
+    shop.send([{"op": "i", "id": number, "v": str(number) * 900_000} for number in range(5)])
+    shop.run_until_idle()
+    assert sorted((row["id"], row["v"]) for row in shop.table.rows()) == [
+        (number, str(number) * 900_000) for number in range(5)
+    ]

@@ -21,7 +21,7 @@ TARGET_BYTES = 64 * 2**20
 # Files are merged once this many are of a size, so a row is rewritten only a few times as it ages.
 FAN_IN = 8
 _TINY_BYTES = 256 * 2**10
-_MOST_DELETED = 0.3
+_MOST_DELETED = 0.25
 
 
 def compact_once(table: DirectTable, *, force: bool) -> int:
@@ -68,7 +68,9 @@ def _next_group(table: DirectTable, *, force: bool) -> list[Add]:
             if deleted[a["path"]] > (0 if force else _MOST_DELETED) and a["size"] > least_bytes
         ]
         if worn:
-            return up_to_target(worn)
+            # Smaller files go along: while they have vectors, each commit adds to the log for every one.
+            largest = max(size[add["path"]] for add in worn)
+            return up_to_target([*worn, *(a for a in adds if a not in worn and size[a["path"]] <= largest)])
     return []
 
 

@@ -23,9 +23,10 @@ from pyiceberg.table.snapshots import Snapshot
 from pyroaring import BitMap
 
 from streamer.errors import PipelineError
+from streamer.merge.ordering import Rows
 from streamer.sinks.iceberg.reading import read_rows
 from streamer.sinks.iceberg.statistics import may_hold
-from streamer.sinks.key_index import KeyIndex, Matches, Rows
+from streamer.sinks.key_index import KeyIndex, Matches
 
 
 @dataclass

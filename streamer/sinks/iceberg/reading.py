@@ -17,8 +17,8 @@ from pyiceberg.manifest import DataFile
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.transforms import IdentityTransform
 
+from streamer.merge.ordering import Rows
 from streamer.sinks.iceberg.arrays import arrow_type, to_series
-from streamer.sinks.key_index import Rows
 
 
 def read_rows(

@@ -16,10 +16,10 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.transforms import DayTransform, VoidTransform
 from pyiceberg.typedef import Record
 
+from streamer.merge.ordering import Rows
 from streamer.sinks.iceberg.arrays import to_array
 from streamer.sinks.iceberg.columns import dtype_of
 from streamer.sinks.iceberg.statistics import Statistics
-from streamer.sinks.key_index import Rows
 
 FILE_ROWS = 1_000_000
 # Fetching one row's unchanged value reads a whole row group of that column.
