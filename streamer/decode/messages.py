@@ -14,7 +14,7 @@ import numpy as np
 
 from streamer.decode.arrays import Indices, nones_in
 from streamer.decode.joined import MARKER, Joined, SharedPrefix
-from streamer.decode.records import UNREADABLE_HEADERS, Record
+from streamer.decode.records import Record, headers_of_each
 from streamer.decode.rows import Items
 
 
@@ -30,7 +30,7 @@ class Messages:
         self._tombstones: list[int] = []
         self._pieces: list[bytes] = []
         self._value_prefix, self._key_prefix = SharedPrefix(), SharedPrefix()
-        self._has_headers = False
+        self._headers: list[Any] = []
         self.add(records)
 
     def __len__(self) -> int:
@@ -45,10 +45,7 @@ class Messages:
         if self._key_prefix.holds:
             keys: list[Any] = list(map(kind.key, records))
             self._key_prefix.add(keys if all(keys) else [b""])
-        try:
-            self._has_headers = self._has_headers or any(map(kind.headers, records))
-        except UNREADABLE_HEADERS:
-            self._has_headers = True
+        self._headers += headers_of_each(records)
         self._records += records
 
     def _add_values(self, values: list[Any]) -> None:
@@ -97,7 +94,7 @@ class Messages:
         return [dict(headers or ()).get(name) for headers in self._pick(self._headers, origins)]
 
     def header_of(self, name: str, origin: int) -> bytes | None:
-        return dict(_headers_of(self._records[origin - self._first]) or ()).get(name)
+        return dict(self._headers[origin - self._first] or ()).get(name)
 
     def _pick(self, values: list[Any], origins: Indices) -> list[Any]:
         if len(origins) == len(values):
@@ -109,21 +106,5 @@ class Messages:
         return [record.key() for record in self._records]
 
     @cached_property
-    def _headers(self) -> list[Any]:
-        try:
-            return [record.headers() for record in self._records]
-        except UNREADABLE_HEADERS:
-            return list(map(_headers_of, self._records))
-
-    @cached_property
     def _header_names(self) -> set[str]:
-        if not self._has_headers:
-            return set()
         return set(map(itemgetter(0), chain.from_iterable(filter(None, self._headers))))
-
-
-def _headers_of(record: Record) -> Any:
-    try:
-        return record.headers()
-    except UNREADABLE_HEADERS:
-        return None

@@ -1,9 +1,9 @@
 """What the decoder needs of a record."""
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
-# What confluent-kafka raises for a header whose name is not UTF-8.
-UNREADABLE_HEADERS = (UnicodeDecodeError, SystemError)
+_IN_PLACE_OF_UNREADABLE = [("streamer.omitted", b"headers")]
 
 
 class Record(Protocol):
@@ -15,6 +15,23 @@ class Record(Protocol):
 
     def headers(self) -> Any:
         """None, or pairs of a name and bytes."""
+
+
+def headers_of_each(records: Sequence[Any]) -> list[Any]:
+    """The only safe way to a Kafka message's headers. The records are of one class.
+
+    For a name that is not UTF-8, confluent-kafka raises once, and from then on returns a list that
+    crashes the interpreter. So such headers are replaced.
+    """
+    found: list[Any] = []
+    remaining = iter(records)
+    while len(found) < len(records):
+        try:
+            found.extend(map(type(records[0]).headers, remaining))
+        except (UnicodeDecodeError, SystemError):
+            records[len(found)].set_headers(_IN_PLACE_OF_UNREADABLE)
+            found.append(_IN_PLACE_OF_UNREADABLE)
+    return found
 
 
 class PlainRecord:

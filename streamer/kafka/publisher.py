@@ -8,7 +8,7 @@ from functools import partial
 from confluent_kafka import KafkaError, KafkaException, Message
 
 from streamer.config.settings import Settings
-from streamer.decode.records import UNREADABLE_HEADERS
+from streamer.decode.records import headers_of_each
 from streamer.errors import Outage
 from streamer.events import CommitEvent, avro_schema
 from streamer.kafka import clients
@@ -119,10 +119,7 @@ class Publisher:
 
 
 def headers_of(record: Message) -> Headers:
-    try:
-        return list(record.headers() or ())  # type: ignore[arg-type]
-    except UNREADABLE_HEADERS:
-        return [(f"{HEADER_PREFIX}omitted", "headers")]
+    return list(headers_of_each([record])[0] or ())
 
 
 def _origin(table: str, record: Message, reason: str) -> Headers:

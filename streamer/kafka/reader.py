@@ -37,6 +37,8 @@ class TopicReader:
         self._pipeline, self._cluster = pipeline, cluster
         self.info = cluster.describe(self._topic)
         prefetch_bytes = max(prefetch_bytes, _LEAST_PREFETCH)
+        if (own := settings.kafka.get("queued.max.messages.kbytes", "")).isdecimal():
+            prefetch_bytes = int(own) * 1024
         self._consumer = clients.consumer(
             settings.kafka,
             group_of(settings, pipeline),

@@ -8,6 +8,7 @@ import fastavro
 from confluent_kafka import Producer
 
 from tests.support.model import inserts
+from tests.support.raw_producer import send_raw
 from tests.support.service import metric
 
 ROW = {
@@ -147,3 +148,14 @@ def test_a_long_run_of_bad_records_stops_the_pipeline(shop):
     assert "`format`" in said
     assert shop.ids() == [1]
     assert len(shop.dead_letters()) == shop.events()[-1]["offsets"][0]["last"]
+
+
+def test_header_names_that_are_not_text_harm_nothing(shop, registry):
+    schema_id = with_registry(shop, registry)
+    shop.send(inserts([1]))
+    for value in (avro(schema_id, ROW, inserts([2])[0]), b"bad", json.dumps(inserts([3])[0]).encode()):
+        send_raw(shop.bootstrap, shop.topic, b"key", value, [(b"trace", b"1"), (b"\xff", b"2")])
+    shop.run_until_idle()
+    assert shop.ids() == [1, 2, 3]
+    (letter,) = shop.dead_letters()
+    assert (letter.value(), letter.headers()[0]) == (b"bad", ("streamer.omitted", b"headers"))

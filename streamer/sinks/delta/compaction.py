@@ -3,8 +3,9 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import chain
 
 import numpy as np
@@ -28,13 +29,10 @@ def compact_once(table: DirectTable, *, force: bool) -> int:
     """Rewrite the next group of files that is due into one. Returns how many it had."""
     group = _next_group(table, force=force)
     if group:
-        chunks = _read_ahead(_in_row_groups(chain.from_iterable(_live_rows(table, add) for add in group)))
-        first = next(chunks, None)
-        added = (
-            []
-            if first is None
-            else [table.data.write_file(chain([first], chunks), group[0]["partitionValues"])]
-        )
+        rows, added = chain.from_iterable(_live_rows(table, add) for add in group), []
+        with closing(_read_ahead(_in_row_groups(rows))) as chunks:
+            if (first := next(chunks, None)) is not None:
+                added.append(table.data.write_file(chain([first], chunks), group[0]["partitionValues"]))
         table.log.commit("OPTIMIZE", {}, group, added, maintenance_properties(), data_change=False)
     return len(group)
 
@@ -68,9 +66,10 @@ def _next_group(table: DirectTable, *, force: bool) -> list[Add]:
             if deleted[a["path"]] > (0 if force else _MOST_DELETED) and a["size"] > least_bytes
         ]
         if worn:
-            # Smaller files go along: while they have vectors, each commit adds to the log for every one.
+            # Smaller files with vectors go along, since each adds to the log with every commit.
             largest = max(size[add["path"]] for add in worn)
-            return up_to_target([*worn, *(a for a in adds if a not in worn and size[a["path"]] <= largest)])
+            smaller = [a for a in adds if deleted[a["path"]] and size[a["path"]] <= largest]
+            return up_to_target([*worn, *(add for add in smaller if add not in worn)])
     return []
 
 
@@ -89,7 +88,7 @@ def _live_rows(table: DirectTable, add: Add) -> Iterator[pa.Table]:
         start = end
 
 
-def _read_ahead(chunks: Iterator[pa.Table]) -> Iterator[pa.Table]:
+def _read_ahead(chunks: Iterator[pa.Table]) -> Generator[pa.Table, None, None]:
     """The next chunk is read while the last is written, as commits wait for both."""
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(next, chunks, None)
