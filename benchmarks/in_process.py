@@ -19,7 +19,7 @@ from streamer.config.source import SourceSettings
 from streamer.decode.decoder import Decoder
 from streamer.kafka.registry import Registry
 from streamer.memory import tune_memory
-from streamer.pipeline.buffer import DECODE_RUN
+from streamer.pipeline.buffer import JOINED_RUN
 from streamer.pipeline.writer import Writer
 from tests.support.service import read_topic
 
@@ -41,7 +41,7 @@ def decoding(arena, runs):
 
     def ours():
         parts = [
-            decoder.decode(records[at : at + DECODE_RUN], at) for at in range(0, len(records), DECODE_RUN)
+            decoder.decode(records[at : at + JOINED_RUN], at) for at in range(0, len(records), JOINED_RUN)
         ]
         assert sum(batch.frame.height for part in parts for batch in part.batches) == len(records)
 
@@ -51,9 +51,8 @@ def decoding(arena, runs):
 
     tune_memory()
     ours()
-    fast, slow = (
-        len(records) / statistics.median(cpu_seconds(f) for _ in range(runs)) for f in (ours, theirs)
-    )
+    pairs = [(cpu_seconds(ours), cpu_seconds(theirs)) for _ in range(runs)]
+    fast, slow = (len(records) / statistics.median(seconds) for seconds in zip(*pairs, strict=True))
     print(f"Avro events per CPU second: Streamer {fast:,.0f}, fastavro {slow:,.0f}: {fast / slow:.1f}x")
 
 

@@ -19,27 +19,30 @@ def show(name, result, *others):
 
 def race(arena, workload, encoding, runs, *, peers=("bare", "baseline"), modes=MODES, others=()):
     print(f"{ENCODINGS[encoding]}, {workload}", flush=True)
+    # Straight after Spark's runs, as a shared machine's speed drifts.
+    ours = {mode: arena.run("ours", workload, encoding, runs, write_mode=mode) for mode in modes}
     others = [*(show(*other) for other in others)]
     others += [show(peer, arena.run(peer, workload, encoding, runs)) for peer in peers]
-    for mode in modes:
-        show(f"Streamer {mode}", arena.run("ours", workload, encoding, runs, write_mode=mode), *others)
+    for mode, result in ours.items():
+        show(f"Streamer {mode}", result, *others)
 
 
 def best_spark(arena, workload, encoding, runs, tunings):
-    """Try each tuning once, then repeat the best."""
+    """Try each tuning, repeat those that noise could have kept from winning, and take the best median."""
     print(f"Tuning Spark for {ENCODINGS[encoding]}, {workload}", flush=True)
     tried = arena.run_spark(workload, encoding, tunings * (runs if len(tunings) == 1 else 1))
-    for run in tried:
-        vectors = "on" if run["deletion_vectors"] else "off"
-        show(f"{run['batch']:,} a batch, vectors {vectors}", Result(workload.events, [run]))
-    if len(tunings) > 1:
-        best = min(tried, key=lambda run: run["seconds"])
-        tried = [best]
-        if runs > 1:
-            tried += arena.run_spark(
-                workload, encoding, [(best["batch"], best["deletion_vectors"])] * (runs - 1)
-            )
-    return "Spark", Result(workload.events, tried)
+    if len(tunings) > 1 and runs > 1:
+        close = 1.5 * min(run["seconds"] for run in tried)
+        finalists = [_tuning(run) for run in tried if run["seconds"] < close]
+        tried += arena.run_spark(workload, encoding, finalists * (runs - 1))
+    results = [Result(workload.events, [run for run in tried if _tuning(run) == one]) for one in tunings]
+    for (size, vectors), result in zip(tunings, results, strict=True):
+        show(f"{size:,} a batch, vectors {'on' if vectors else 'off'}", result)
+    return "Spark", max(results, key=lambda result: result.rate)
+
+
+def _tuning(run):
+    return run["batch"], run["deletion_vectors"]
 
 
 def encodings(arena, runs):

@@ -17,6 +17,9 @@ from streamer.decode.joined import MARKER, Joined, SharedPrefix
 from streamer.decode.records import Record, headers_of_each
 from streamer.decode.rows import Items
 
+# How many to fetch and add at once. More leave the processor's cache, and cost twice as much each.
+FRESH_RECORDS = 2000
+
 
 class Messages:
     """Add all the records before reading any. They are of one class."""
@@ -31,7 +34,8 @@ class Messages:
         self._pieces: list[bytes] = []
         self._value_prefix, self._key_prefix = SharedPrefix(), SharedPrefix()
         self._headers: list[Any] = []
-        self.add(records)
+        for start in range(0, len(records), FRESH_RECORDS):
+            self.add(records[start : start + FRESH_RECORDS])
 
     def __len__(self) -> int:
         return len(self._records)

@@ -10,6 +10,7 @@ from functools import partial
 
 from streamer.config.pipeline import Pipeline
 from streamer.decode.decoder import Decoder
+from streamer.decode.messages import FRESH_RECORDS
 from streamer.errors import StreamerError
 from streamer.kafka.reader import TopicReader, now_ms
 from streamer.observe import metrics
@@ -27,8 +28,6 @@ _REFRESH = 5.0
 _REPORT = 10.0
 # The longest wait for a job or a first record. Either ends it at once.
 _REST = 0.25
-# Records in one fetch. Larger runs leave the processor's cache, and cost twice as much for each record.
-_FETCH = 2000
 # Commits between compactions.
 _MAINTAIN_WHEN_BEHIND = 32
 
@@ -138,7 +137,7 @@ class Stream:
 
     def _fetch(self, room: int) -> None:
         buffer, reader = self._buffer, self._reader
-        count = max(min(buffer.free_rows, room // self._record_size, _FETCH), 1)
+        count = max(min(buffer.free_rows, room // self._record_size, FRESH_RECORDS), 1)
         # An idle table waits for one record, and so wakes rarely without answering late.
         if buffer.is_empty and self._job is None:
             count, timeout = 1, _REST
