@@ -161,6 +161,7 @@ def test_timestamps_beyond_9999_are_clamped_and_land(table):
     assert REGISTRY.get_sample_value("streamer_adjusted_values_total", {"table": table.path}) == 2
 
 
+@pytest.mark.timeout(300)
 def test_500_one_row_batches_leave_few_files_and_an_intact_position(table):
     owner = Owner(table.destination())
     for n in range(500):
