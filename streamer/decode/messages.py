@@ -6,7 +6,7 @@ what the usual run needs while the records are fresh, and the rest is fetched on
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, compress
 from operator import itemgetter
 from typing import Any
 
@@ -54,8 +54,9 @@ class Messages:
 
     def _add_values(self, values: list[Any]) -> None:
         if not all(values):
-            self._tombstones += (np.flatnonzero(nones_in(values)) + len(self)).tolist()
-            values = [value for value in values if value is not None]
+            tombstones = nones_in(values)
+            self._tombstones += (np.flatnonzero(tombstones) + len(self)).tolist()
+            values = list(compress(values, (~tombstones).tolist()))
         self._values += values
         self._value_prefix.add(values)
         if values and self._value_prefix.holds:
