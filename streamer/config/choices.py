@@ -9,5 +9,5 @@ class Choices(list[str]):
         return name
 
 
-WRITE_MODES = Choices(["merge", "append", "replace"])
+WRITE_MODES = Choices(["merge", "append", "replace", "history"])
 ENCODINGS = Choices(["json", "avro"])

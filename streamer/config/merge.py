@@ -3,10 +3,10 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator, model_validator
 
 from streamer.config.clauses import Clauses, Matched, NotMatched, NotMatchedBySource, SparkCfg, Sql
-from streamer.config.values import Name, Names, Section
+from streamer.config.values import Name, Names, Seconds, Section
 
 Rules = Literal["first_last", "upsert"]
 _Alias = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
@@ -32,6 +32,11 @@ class MergeCfg(Section):
     rules: Rules | None = None
     # The column that is true in deleted rows, which are then kept.
     soft_delete: Name | None = None
+    # What makes a change the newer one. None: arrival, except in a history of Debezium's events.
+    order_by: Literal["source"] | Names | None = None
+    remember_deletes: Seconds = 30 * 86_400
+    # Of a history: the columns whose changes open no version.
+    untracked: Names = ()
 
     source_alias: _Alias = "s"
     target_alias: _Alias = "t"
@@ -58,6 +63,26 @@ class MergeCfg(Section):
             raise ValueError(f"the operation column {self.op_column!r} cannot be a key; take it out of `on`")
         return self
 
+    @field_validator("order_by", mode="wrap")
+    @classmethod
+    def _check_order_by(cls, given: object, check: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return check(given)
+        except ValidationError:
+            raise ValueError("write `source`, or a list of columns such as [updated_at, version]") from None
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.order_by and self.rules == "first_last":
+            raise ValueError("`order_by` needs `rules: upsert`, which it implies; remove `rules`")
+        if self.order_by and self.is_custom:
+            raise ValueError("`order_by` does not work with custom clauses; compare the order in a condition")
+        if self.op_column.lower() in {name.lower() for name in self.order_columns}:
+            raise ValueError(
+                f"the operation column {self.op_column!r} is no order; take it out of `order_by`"
+            )
+        return self
+
     @model_validator(mode="after")
     def _check_clauses(self) -> Self:
         if not self.is_custom and (given := sorted(self.model_fields_set & _CUSTOM_SETTINGS)):
@@ -72,6 +97,10 @@ class MergeCfg(Section):
         if self.sql and not ("{source}" in self.sql and "{target}" in self.sql):
             raise ValueError("`sql` must name its tables as in MERGE INTO {target} t USING {source} s")
         return self
+
+    @property
+    def order_columns(self) -> tuple[str, ...]:
+        return self.order_by if isinstance(self.order_by, tuple) else ()
 
     @property
     def is_custom(self) -> bool:

@@ -75,13 +75,33 @@ class SourceSettings(Section):
             raise ValueError(
                 "the mask `hash` needs a secret; add `mask_key: ${MASK_KEY}` and set that variable"
             )
+        merge = self.merge
+        named = {"on": merge.on or (), "order_by": merge.order_columns, "untracked": merge.untracked}
+        for setting, name in ((setting, name) for setting, names in named.items() for name in names):
+            if (column := self.column_of(name)).lower() != column_name(name, self.column_names).lower():
+                raise ValueError(f"`merge.{setting}` takes the table's names; write {column!r} for {name!r}")
         for key in self.merge.on or ():
-            if (column := self.column_of(key)).lower() != column_name(key, self.column_names).lower():
-                raise ValueError(f"`merge.on` takes the table's names; write {column!r} for {key!r}")
             if self.include_columns and key not in self.name_set(self.include_columns):
                 raise ValueError(f"the key column {key!r} must land; add it to `include_columns`")
         if self.format == "flat" and self.merge.op_column in self.name_set([*self.mask, *self.rename]):
             raise ValueError(f"the operation column {self.merge.op_column!r} cannot be masked or renamed")
+        return self
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.merge.order_by == "source" and self.format != "debezium":
+            raise ValueError(
+                "`merge.order_by: source` reads Debezium's envelope; set `format: debezium`, or name "
+                "columns, as in [updated_at]"
+            )
+        included, excluded = self.name_set(self.include_columns or ()), self.name_set(self.exclude_columns)
+        for name in self.merge.order_columns:
+            if name in excluded or (included and name not in included):
+                raise ValueError(f"`merge.order_by` compares the stored {name!r}, so that column must land")
+            if name in self.name_set(self.mask):
+                raise ValueError(
+                    f"`merge.order_by` cannot compare {name!r} once it is masked; choose another"
+                )
         return self
 
     @property
@@ -138,5 +158,15 @@ class SourceSettings(Section):
         return tuple(column_name(key, self.column_names) for key in self.merge.on)
 
     @property
+    def order_columns(self) -> tuple[str, ...]:
+        """The same for `merge.order_by`."""
+        return tuple(column_name(name, self.column_names) for name in self.merge.order_columns)
+
+    @property
+    def untracked_columns(self) -> tuple[str, ...]:
+        return tuple(column_name(name, self.column_names) for name in self.merge.untracked)
+
+    @property
     def rules(self) -> Rules:
-        return self.merge.rules or ("upsert" if self.format == "debezium" else "first_last")
+        upserts = self.format == "debezium" or self.merge.order_by
+        return self.merge.rules or ("upsert" if upserts else "first_last")

@@ -20,6 +20,12 @@ _JSON_KEY_PREFIX = f"{RESERVED_PREFIX}json_key_"
 # Boolean columns of a batch that has been admitted. See the same fields of `ChangeBatch`.
 EVICTED = f"{RESERVED_PREFIX}evicted"
 IF_PRESENT = f"{RESERVED_PREFIX}if_present"
+# Under `merge.order_by`: a change's order as text that sorts, and whether it is instead to count as its
+# key's newest if that is later. Null: it has no order of its own.
+ORDER = f"{RESERVED_PREFIX}order"
+ON_ARRIVAL = f"{RESERVED_PREFIX}on_arrival"
+# When a change was made, by the source's clock.
+TIME = f"{RESERVED_PREFIX}time"
 
 # What is known of a record beside its row, apart from the fields of its envelope's `source`.
 METADATA_NAMES = ("op", "topic", "partition", "offset", "timestamp", "source_time", "snapshot", "transaction")
@@ -114,6 +120,7 @@ class Fault(StrEnum):
     BAD_EVENT = auto()
     NO_OPERATION = auto()
     NO_KEY = auto()
+    NO_ORDER = auto()
     BAD_KEY = auto()
     BAD_NAME = auto()
     BAD_VALUE = auto()
@@ -167,14 +174,12 @@ class ChangeBatch:
     evicted: list[pl.Series] = field(default_factory=list)
     # The origins of updates that leave all that `where` reads unchanged. They must not insert.
     if_present: list[pl.Series] = field(default_factory=list)
+    # The origins of the deletes that were tombstones.
+    tombstones: list[int] = field(default_factory=list)
 
     def metadata_for(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The metadata of each of `rows`, which may have been fitted or collapsed since."""
-        return (
-            rows.select(ORIGIN)
-            .join(stacked(self.metadata), ORIGIN, "left", maintain_order="left")
-            .drop(ORIGIN)
-        )
+        return aligned(stacked(self.metadata), rows[ORIGIN]).drop(ORIGIN)
 
     def extend(self, other: "ChangeBatch") -> None:
         self.batches += other.batches
@@ -187,6 +192,21 @@ class ChangeBatch:
         self.metadata += other.metadata
         self.evicted += other.evicted
         self.if_present += other.if_present
+        self.tombstones += other.tombstones
+
+
+def aligned(frame: pl.DataFrame, origins: pl.Series) -> pl.DataFrame:
+    """The row of `frame` for each of `origins`, or nulls. Origins lie close together, so it needs no join."""
+    if frame[ORIGIN].equals(origins):
+        return frame
+    if not (frame.height and len(origins)):
+        return frame.clear(len(origins)).with_columns(origins.alias(ORIGIN))
+    own, wanted = frame[ORIGIN].to_numpy(), origins.to_numpy()
+    first = min(own.min(), wanted.min())
+    rows = np.full(max(own.max(), wanted.max()) - first + 1, -1, np.int32)
+    rows[own - first] = np.arange(len(own))
+    found = pl.Series(rows.take(wanted - first)).cast(pl.UInt32, strict=False)
+    return frame.drop(ORIGIN).select(pl.all().gather(found)).with_columns(origins.alias(ORIGIN))
 
 
 def stacked(frames: list[pl.DataFrame]) -> pl.DataFrame:

@@ -29,12 +29,24 @@ class SettingsChanged(PipelineError):
     """The table's rows were written under other settings. The writer adds how to adopt the new ones."""
 
 
+class NoOperations(PipelineError):
+    """None of the rows says what it does."""
+
+
+class PositionsFellBack(PipelineError):
+    """The message is when, by the source's clock. The writer makes a sentence of it."""
+
+
 class Outage(StreamerError):
     """A service failed in a way that may pass. The work is retried and never dead-lettered."""
 
 
 class Conflict(StreamerError):
     """Another writer committed first. The loser drops its buffer and reads the table again."""
+
+
+class Overtaken(Conflict):
+    """The same, heard of before anything was tried."""
 
 
 def lost_race(table: str) -> Conflict:

@@ -48,6 +48,8 @@ class CommitEvent(_Frozen):
     truncated: bool = False
     time: datetime
     version: int | None = None
+    # Records that came after a newer change to their row. It is last, so that older Avro readers skip it.
+    late_events: int = 0
 
     def to_bytes(self, *, avro: bool = False) -> bytes:
         if not avro:
@@ -63,7 +65,8 @@ class CommitEvent(_Frozen):
             return cls.model_validate_json(value)
         # A bare body starts with the length of `id`, which is never zero.
         body = value[5:] if value.startswith(b"\0") else value
-        return cls.model_validate(fastavro.schemaless_reader(io.BytesIO(body), avro_schema()))
+        # The zero stands for `late_events` where a body is older than that field.
+        return cls.model_validate(fastavro.schemaless_reader(io.BytesIO(body + b"\0"), avro_schema()))
 
 
 @cache

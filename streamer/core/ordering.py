@@ -7,8 +7,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from streamer.core.changes import RESERVED_PREFIX
+
 Rows = NDArray[np.uint32]
 
+_ROW = f"{RESERVED_PREFIX}row"
 # Where the halves of a 64-bit number lie.
 _HIGH, _LOW = (1, 0) if sys.byteorder == "little" else (0, 1)
 
@@ -48,3 +51,24 @@ def sorted_integers(values: NDArray[Any]) -> tuple[NDArray[Any], Rows]:
         return ascending, sorted_pairs(ranks, rows)[1]
     above, order = sorted_pairs(values - low, np.arange(len(values), dtype=np.uint32))
     return (above + low).astype(values.dtype, copy=False), order
+
+
+def by_key(keys: pl.DataFrame) -> tuple[NDArray[Any], Rows]:
+    """A code for each row's key, ascending, and the row of each. Only equal keys share a code."""
+    if is_one_integer(keys):
+        return sorted_integers(keys.to_series().to_numpy())
+    # Most keys change once in a batch, and grouping costs far more than finding those that may not.
+    repeats = keys.with_row_index(_ROW).filter(_may_repeat(keys))
+    rows = np.arange(keys.height, dtype=np.uint32)
+    firsts = rows.copy()
+    firsts[repeats[_ROW].to_numpy()] = repeats.select(pl.min(_ROW).over(keys.columns))[_ROW].to_numpy()
+    return sorted_pairs(firsts, rows)
+
+
+def _may_repeat(keys: pl.DataFrame) -> pl.Series:
+    """True for each row whose key another row has, and for a few more."""
+    hashes, rows = sorted_hashes(keys)
+    same = np.flatnonzero(hashes[1:] == hashes[:-1])
+    repeats = np.zeros(keys.height, bool)
+    repeats[rows[same]] = repeats[rows[same + 1]] = True
+    return pl.Series(repeats)

@@ -5,12 +5,14 @@ import json
 import time
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from streamer.core.errors import check_format
 from streamer.core.events import CommitEvent
+from streamer.core.position_parts import MemoryMark, Newest, Ordering, Resync, Settled, Stored, unless_empty
 
 FORMAT_VERSION = 2
+DAY_MS = 86_400_000
 
 # An offset for each place: a partition's number or, where topics are combined, what `place_of` gives.
 Offsets = dict[Any, int]
@@ -20,19 +22,7 @@ def place_of(topic: str, partition: int) -> str:
     return f"{topic}/{partition}"
 
 
-class _Stored(BaseModel):
-    model_config = ConfigDict(frozen=True, serialize_by_alias=True)
-
-    def replace(self, **changes: object) -> Self:
-        return self.model_copy(update=changes)
-
-
-def _unless_empty(default: Any) -> Any:
-    """A field that only the pipelines that use it store."""
-    return Field(default=default, exclude_if=lambda value: not value)
-
-
-class TopicCursor(_Stored):
+class TopicCursor(Stored):
     # The `name` of the configuration that reads the topic.
     name: str
     topic: str
@@ -42,7 +32,7 @@ class TopicCursor(_Stored):
     # Nothing unread is older than this (epoch milliseconds). Compaction must not outrun it.
     fresh_at: int
     # Where topics are combined, the cursor of each. `topic` is then their pattern, and has no offsets.
-    members: dict[str, "TopicCursor"] = _unless_empty({})
+    members: dict[str, "TopicCursor"] = unless_empty({})
 
     @property
     def each(self) -> list["TopicCursor"]:
@@ -78,7 +68,7 @@ class TopicCursor(_Stored):
         return self.replace(name=name, members={t: each.under(name) for t, each in self.members.items()})
 
 
-class FileCursor(_Stored):
+class FileCursor(Stored):
     """The last file that `streamer apply` worked on."""
 
     digest: str
@@ -86,7 +76,7 @@ class FileCursor(_Stored):
     finished: bool
 
 
-class Position(_Stored):
+class Position(Stored):
     format: int = FORMAT_VERSION
     # Raised by one with each commit, as a compare-and-set. Zero: nothing has been committed.
     sequence: int = 0
@@ -95,20 +85,20 @@ class Position(_Stored):
     topic: TopicCursor | None = None
     file: FileCursor | None = None
     # For a function's destination: the version consumed of each input table.
-    inputs: dict[str, int] = {}
+    inputs: dict[str, int] = Field(default={})
     # The settings that gave the stored rows their meaning. Format 1 has only `keys`.
     keys: tuple[str, ...] = ()
     mode: str | None = None
     column_names: str | None = None
-    soft_delete: str | None = _unless_empty(None)
+    soft_delete: str | None = unless_empty(None)
     # How each masked column and each derived key was made. See `Recipe.fingerprints`.
-    made_by: dict[str, str] = _unless_empty({})
+    made_by: dict[str, str] = unless_empty({})
     # The fields of Debezium's Kafka key, which are the source table's own key.
     source_key: tuple[str, ...] = ()
     # What MongoDB's ids that read as numbers have been, since one column cannot hold both 7 and "7".
     numeric_ids: Literal["numbers", "text"] | None = None
     # How JSON has written each key column's values, such as `9` or `"9"`. See plan/key_forms.py.
-    key_forms: dict[str, tuple[str, ...]] = {}
+    key_forms: dict[str, tuple[str, ...]] = Field(default={})
     # Checksums of the Kafka keys whose latest record became a dead letter, oldest first.
     dead_keys: tuple[int, ...] = ()
     # The table's columns that the source has sent, which tells them from the destination's own.
@@ -122,8 +112,22 @@ class Position(_Stored):
     extra_columns: tuple[str, ...] = ()
     # Columns that had values and were left out under `strict`.
     ignored_columns: tuple[str, ...] = ()
+    ordering: Ordering | None = unless_empty(None)
+    newest: Newest | None = unless_empty(None)
+    memory: MemoryMark | None = unless_empty(None)
+    # The latest, which may be under way.
+    resync: Resync | None = unless_empty(None)
+    settled: Settled | None = unless_empty(None)
+    # Dead letters since the last `replay`, and those that it left.
+    open_letters: int = unless_empty(0)
+    # Milliseconds for which a command asks the table's worker to wait. The next commit ends that.
+    pause: int = unless_empty(0)
     # This commit's event, after any earlier ones that may not have been announced.
     events: tuple[CommitEvent, ...] = ()
+
+    @property
+    def is_resyncing(self) -> bool:
+        return self.resync is not None and not self.resync.finished
 
     def at_version(self, version: int) -> Self:
         """This position, with the table's own version written into the newest event."""
@@ -145,3 +149,8 @@ def stable_id(*parts: object) -> str:
 
 def now_ms() -> int:
     return int(time.time() * 1000)
+
+
+def today() -> int:
+    """In days since 1970."""
+    return now_ms() // DAY_MS

@@ -51,6 +51,7 @@ class Assembler:
             adjusted=state.adjusted,
             unmatched=self._options.unmatched,
             withheld=state.withheld,
+            tombstones=state.tombstones,
         )
 
     def _find_keys(self, state: DecodeState, messages: Messages) -> set[tuple[str, ...]]:

@@ -9,7 +9,7 @@ import polars as pl
 
 from streamer.config.source import SourceSettings
 from streamer.core.changes import ChangeBatch, Fault
-from streamer.core.errors import PipelineError
+from streamer.core.errors import NoOperations, PipelineError
 from streamer.core.limits import MAX_RECORD_BYTES, TOO_LARGE
 from streamer.core.records import RecordBatch
 from streamer.core.schemas import SchemaLookup
@@ -56,9 +56,10 @@ class Decoder:
         *,
         require_operation: bool = True,
         metadata: Collection[str] = (),
+        plain_rows: bool = False,
     ) -> None:
         """`metadata` names what is wanted beside the rows, such as `offset` or `source.lsn`."""
-        self._options = options = DecodeOptions(settings, require_operation)
+        self._options = options = DecodeOptions(settings, require_operation, plain_rows=plain_rows)
         self._metadata = MetadataReader({*metadata, *options.recipe.metadata})
         self._shaper = shaper_for(options.recipe, merges=require_operation)
         self._assembler = Assembler(options, registry)
@@ -140,8 +141,8 @@ class Decoder:
             names = [field.name for image in images if isinstance(image, pl.Struct) for field in image.fields]
             if not names:
                 return
-        elif not operation_fields(names, options):
-            raise PipelineError(missing_operation(options))
+        elif not (options.plain_rows or operation_fields(names, options)):
+            raise NoOperations(missing_operation(options))
         keys = options.recipe.key_inputs
         for key in set(keys.names) - {keys.find(name) for name in names}:
             raise PipelineError(f"the key column {key!r} is missing; add it, or name the right one in `on`")

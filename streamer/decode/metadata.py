@@ -6,8 +6,9 @@ import msgspec
 import polars as pl
 
 from streamer.config.source import SourceSettings
-from streamer.core.changes import OP_TYPE, ORIGIN, ORIGIN_TYPE, Op, data_columns, stacked
+from streamer.core.changes import OP_TYPE, ORIGIN, ORIGIN_TYPE, Op, aligned, data_columns, stacked
 from streamer.core.naming import NameSet
+from streamer.decode import positions
 from streamer.decode.batches import to_batch
 from streamer.decode.envelopes.operations import codes_of
 from streamer.decode.formats.base import Parsed
@@ -23,8 +24,13 @@ _TYPES = {
     "source_time": _MOMENT,
     "snapshot": pl.Boolean(),
     "transaction": pl.String(),
+    "position": pl.String(),
 }
-_MADE_FROM = {"source_time": ("source.ts_us", "source.ts_ms"), "transaction": ("transaction.id",)}
+_MADE_FROM = {
+    "source_time": ("source.ts_us", "source.ts_ms"),
+    "transaction": ("transaction.id",),
+    "position": tuple(f"source.{name}" for name in positions.FIELDS),
+}
 _LAST_MILLISECOND = 253_402_300_799_999
 
 
@@ -45,10 +51,9 @@ class MetadataReader:
         found = _operations(state)
         sources = [_from_kafka(messages)] if _KAFKA.keys() & self.wanted else []
         sources += [stacked(list(_from_part(envelopes, *part))) for part in self.parts.items()]
-        if "snapshot" in self.wanted:
+        if {"snapshot", "position"}.intersection(self.wanted):
             sources.append(stacked(list(map(_snapshot_flags, envelopes))))
-        for source in sources:
-            found = found.join(source, ORIGIN, "left")
+        found = found.with_columns(each for source in sources for each in aligned(source, found[ORIGIN]))
         return pl.DataFrame([found[ORIGIN], *(_value(found, name).alias(name) for name in self.wanted)])
 
 
@@ -58,6 +63,9 @@ def _value(found: pl.DataFrame, name: str) -> pl.Series:
 
     if name == "source_time":
         return _moments(column("source.ts_us"), 1).fill_null(_moments(column("source.ts_ms"), 1000))
+    if name == "position":
+        is_snapshot = column("snapshot").cast(pl.Boolean).fill_null(False)
+        return positions.positions(lambda field: column(f"source.{field}"), is_snapshot)
     if name == "timestamp":
         return _moments(column(name), 1000)
     values = column("transaction.id" if name == "transaction" else name)

@@ -18,9 +18,13 @@ from streamer.types.column_types import ColumnType, parse_column_type
 
 
 class DecodeOptions:
-    def __init__(self, settings: SourceSettings, require_operation: bool) -> None:
+    def __init__(
+        self, settings: SourceSettings, require_operation: bool, *, plain_rows: bool = False
+    ) -> None:
         self.settings = settings
         self.require_operation = require_operation
+        # A row need not say what it does, although it is merged.
+        self.plain_rows = plain_rows
         self.is_debezium = settings.format == "debezium"
         self.placeholders = Placeholders(settings.unchanged_placeholder)
         self.recipe = Recipe(settings)

@@ -1,7 +1,7 @@
 """Sending commit events and dead letters, and waiting until Kafka has acknowledged them."""
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from confluent_kafka import KafkaError, KafkaException
@@ -51,12 +51,13 @@ class Publisher:
         *,
         keep_values: bool,
         keep_keys: bool = True,
+        commit: Mapping[str, Mapping[str, object]] = {},
     ) -> None:
-        """Send each record with the reason why it is bad."""
+        """Send each record with the reason why it is bad. `commit` has more to say of each topic's."""
         topic = self._settings.dead_letters_topic
         letters, origins = [], []
         for record, reason in zip(records, reasons, strict=True):
-            origins.append(origin := _origin(table, record, reason))
+            origins.append(origin := _origin(table, record, reason, commit.get(record.topic or "", {})))
             if keep_values:
                 letters.append(Record(record.value, record.key, [*(record.headers or ()), *origin]))
             elif keep_keys:
@@ -115,7 +116,7 @@ class Publisher:
             self._producer.poll(0.005)
 
 
-def _origin(table: str, record: Record, reason: str) -> Headers:
+def _origin(table: str, record: Record, reason: str, more: Mapping[str, object]) -> Headers:
     facts = {
         "format": DEAD_LETTER_FORMAT,
         "table": table,
@@ -124,6 +125,7 @@ def _origin(table: str, record: Record, reason: str) -> Headers:
         "offset": record.offset,
         "timestamp": record.timestamp,
         "reason": reason[:1000],
+        **more,
     }
     return [(HEADER_PREFIX + name, str(value).encode(errors="replace")) for name, value in facts.items()]
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from datetime import UTC, datetime
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, TopicPartition
 
@@ -17,14 +18,30 @@ _QUICK_ENDS = {"enable.partition.eof": True, "fetch.wait.max.ms": 20, "fetch.que
 
 
 def scan_topic(
-    settings: Settings, topic: str, partitions: int, until: Mapping[int, int] | None = None
+    settings: Settings,
+    topic: str,
+    partitions: int,
+    until: Mapping[int, int] | None = None,
+    starts: Mapping[int, int] = {},
+    *,
+    since: int | None = None,
 ) -> Iterator[RecordBatch]:
-    """Runs of the records before the offsets `until`, by default the topic's present ends."""
+    """Runs of the records before the offsets `until`, by default the topic's present ends.
+
+    A partition that has none of `starts` is read from the epoch millisecond `since`, or from its beginning.
+    """
     if not partitions:
         return
     with closing(clients.consumer(settings.kafka, settings.group_id, _QUICK_ENDS)) as consumer:
         ends = dict(until or find_offsets(consumer, topic, range(partitions), "latest"))
-        consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in ends])
+        firsts = dict.fromkeys(ends, OFFSET_BEGINNING)
+        if since is not None and (others := ends.keys() - starts.keys()):
+            firsts |= find_offsets(consumer, topic, others, datetime.fromtimestamp(max(since, 0) / 1000, UTC))
+        if starts:
+            earliest = find_offsets(consumer, topic, starts, "earliest")
+            firsts |= {partition: max(start, earliest[partition]) for partition, start in starts.items()}
+        ends = {partition: end for partition, end in ends.items() if firsts[partition] < end}
+        consumer.assign([TopicPartition(topic, partition, firsts[partition]) for partition in ends])
         heard = time.monotonic()
         while ends:
             with clients.outages(f"read the topic {topic}"):
@@ -38,6 +55,8 @@ def scan_topic(
                     ends.pop(partition, None)
                 else:
                     records.append(message)
+                    if offset + 1 == ends[partition]:
+                        del ends[partition]
             yield to_batch(topic, records)
             if messages:
                 heard = time.monotonic()

@@ -29,12 +29,14 @@ STOPPED = gauge(
 )
 BUFFER_BYTES = gauge("buffer_bytes", "Bytes of records that are fetched and not yet committed.", "table")
 LAST_COMMIT = gauge("last_commit_timestamp_seconds", "When the table was last committed to.", "table")
+OPEN_DEAD_LETTERS = gauge("dead_letters_open", "Dead letters not yet replayed or discarded.", "table")
 
 EVENTS = counter("events", "Changes applied, before the collapse: insert, update or delete.", "table", "op")
 ROWS = counter(
     "rows_written", "Rows after the collapse: insert, update, upsert or delete.", "table", "action"
 )
 MISSED_ROWS = counter("missed_rows", "Updates and deletes that found no row.", "table")
+LATE_EVENTS = counter("late_events", "Records that came after a newer change to their row.", "table")
 COMMITS = counter("commits", "Commits to the table.", "table")
 FLUSHES = counter(
     "flushes",
@@ -73,7 +75,7 @@ ACTIONS = ("insert", "update", "upsert", "delete")
 def declare_table(table: str) -> None:
     """Create a table's series at zero, owned or not, since `increase` cannot see a series' first value."""
     plain = (MISSED_ROWS, COMMITS, RETRIES, CONFLICTS, DEAD_LETTERS, SKIPPED, IGNORED_COLUMNS)
-    for metric in (*plain, ADJUSTED_VALUES, LOST_VALUES, OWNED):
+    for metric in (*plain, ADJUSTED_VALUES, LOST_VALUES, LATE_EVENTS, OWNED):
         metric.labels(table)
     worded = {EVENTS: OPERATIONS.values(), ROWS: ACTIONS, SCHEMA_CHANGES: ("added", "widened")}
     for counted, words in worded.items():
@@ -89,6 +91,6 @@ def start_table(table: str) -> None:
 
 def end_table(table: str) -> None:
     """Drop a table's gauges, so that only its next owner reports them."""
-    for level in (LAG_EVENTS, LAG_SECONDS, STOPPED, BUFFER_BYTES, LAST_COMMIT):
+    for level in (LAG_EVENTS, LAG_SECONDS, STOPPED, BUFFER_BYTES, LAST_COMMIT, OPEN_DEAD_LETTERS):
         level.remove(table)
     OWNED.labels(table).set(0)

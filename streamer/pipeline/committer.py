@@ -1,17 +1,20 @@
 """Committing one table's batches: dead letters first, then rows and position, then the event."""
 
 import logging
+import shlex
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 
 from streamer.config.pipeline import Pipeline
 from streamer.core.changes import OP, ORIGIN, Rejection
 from streamer.core.errors import PipelineError, history_lost
 from streamer.core.events import CommitEvent, OffsetRange
-from streamer.core.position import TopicCursor
+from streamer.core.position import TopicCursor, now_ms
 from streamer.kafka.offsets import GroupPosition, group_of, group_offsets
 from streamer.observe import metrics
 from streamer.pipeline.buffer import Buffer
 from streamer.pipeline.context import Context
+from streamer.pipeline.resync import delete_unseen, has_read_snapshot, unseen_keys
 from streamer.pipeline.writer import Writer
 from streamer.plan.truncates import TRUNCATES, truncate_of_one_among_many
 from streamer.shape.recipe import Recipe
@@ -47,10 +50,11 @@ class Committer:
         self._bad_in_a_row = 0
         # The combined topics whose rows the key does not tell from another's.
         self._alike: list[str] = []
-        self._maintains = self.writer.sink.capabilities.maintenance
+        self._maintains, self._has_warned_of_resync = True, False
 
     def load(self, in_group: GroupPosition) -> None:
         check_table_intact(self._table, self.writer.load(), in_group)
+        metrics.OPEN_DEAD_LETTERS.labels(self._table).set(self.writer.position.open_letters)
 
     def note_topics(self, cursor: TopicCursor) -> None:
         """Call it at the start, and whenever a topic has joined."""
@@ -89,13 +93,51 @@ class Committer:
             plan = self.writer.plan(
                 buffer.decoded, transaction_id, ordered=end.is_ordered, records=buffer.records
             )
-        self._set_aside(buffer, plan.rejected)
+        # By this time, `replay` tells the letters of this attempt from those of one that failed.
+        now = now_ms()
+        self._set_aside(buffer, plan.rejected, end, now)
+        open_letters = self.writer.position.open_letters + len(plan.rejected)
         with metrics.STAGE_SECONDS.labels(self._table, "write").time():
-            event = self.writer.commit(plan, transaction_id, records=buffer.count, offsets=ranges, topic=end)
+            event = self.writer.commit(
+                plan,
+                transaction_id,
+                records=buffer.count,
+                offsets=ranges,
+                time=datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=now),
+                topic=end,
+                open_letters=open_letters,
+            )
+        metrics.OPEN_DEAD_LETTERS.labels(self._table).set(open_letters)
         metrics.SKIPPED.labels(self._table).inc(buffer.decoded.skipped)
         with metrics.STAGE_SECONDS.labels(self._table, "announce").time():
             self.announce()
         log.debug("%s: commit %d took %d records", self._table, event.sequence, event.counts.records)
+        if self._context.on_commit:
+            self._context.on_commit(event)
+        return event
+
+    @property
+    def can_end_resync(self) -> bool:
+        """Once the other partitions have been read to their ends."""
+        position = self.writer.position
+        if not (position.resync and has_read_snapshot(position)):
+            return False
+        if position.resync.bad_records and not self._has_warned_of_resync:
+            self._has_warned_of_resync = True
+            log.warning(
+                "%s: the snapshot has been read, but some records were bad, and their rows would be deleted. "
+                "Mend them with `streamer replay`, then run: streamer resync CONFIG %s --finish",
+                *(self._table, shlex.quote(self._table)),
+            )
+        return not position.resync.bad_records
+
+    def end_resync(self) -> CommitEvent:
+        keys, rows = unseen_keys(self.writer)
+        event = delete_unseen(self.writer, keys, announced=True)
+        self.announce()
+        log.info(
+            "%s: the resync has ended; the source no longer has %d of %d rows", self._table, keys.height, rows
+        )
         if self._context.on_commit:
             self._context.on_commit(event)
         return event
@@ -106,7 +148,7 @@ class Committer:
             return
         try:
             with metrics.STAGE_SECONDS.labels(self._table, "maintain").time():
-                if done := self.writer.sink.maintain():
+                if done := self.writer.maintain():
                     log.debug("%s: %s", self._table, done)
         except PipelineError as error:
             # The rows are right without it, so ingestion goes on.
@@ -119,7 +161,7 @@ class Committer:
             if any(record.topic in self._alike for record in buffer.records.take(list(origins))):
                 raise truncate_of_one_among_many()
 
-    def _set_aside(self, buffer: Buffer, rejected: Sequence[Rejection]) -> None:
+    def _set_aside(self, buffer: Buffer, rejected: Sequence[Rejection], end: TopicCursor, time: int) -> None:
         self._check_run_of_bad(rejected, buffer.count)
         if not rejected:
             return
@@ -129,6 +171,10 @@ class Committer:
             [rejection.reason for rejection in rejected],
             keep_values=self._pipeline.keeps_bad_values,
             keep_keys=self._pipeline.keeps_bad_keys,
+            commit={
+                each.topic: {"commit_time": time} | ({"topic_id": each.topic_id} if each.topic_id else {})
+                for each in end.each
+            },
         )
         log.warning(
             "%s: %d bad record(s) went to %s. The first: %s",

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterator
 
+import polars as pl
+
 from streamer.config.source import SourceSettings
 from streamer.core.changes import ChangeBatch, data_columns
 from streamer.core.events import CommitEvent
@@ -10,6 +12,7 @@ from streamer.observe import metrics
 from streamer.plan.planner import Plan
 from streamer.plan.strategies.base import WriteStrategy
 from streamer.shape.recipe import Recipe
+from streamer.types.columns import ColumnRules
 
 
 def record_commit(event: CommitEvent, plan: Plan, missed: int) -> None:
@@ -24,6 +27,7 @@ def record_commit(event: CommitEvent, plan: Plan, missed: int) -> None:
     if changes := sum(plan.operations.values()):
         metrics.COLLAPSE_RATIO.labels(table).observe(plan.write.rows.height / changes)
     metrics.MISSED_ROWS.labels(table).inc(missed)
+    metrics.LATE_EVENTS.labels(table).inc(plan.late)
     metrics.DEAD_LETTERS.labels(table).inc(len(plan.rejected))
     metrics.IGNORED_COLUMNS.labels(table).inc(len(plan.ignored_columns))
     metrics.LOST_VALUES.labels(table).inc(plan.lost_values)
@@ -32,7 +36,7 @@ def record_commit(event: CommitEvent, plan: Plan, missed: int) -> None:
 
 
 def warnings_of(
-    decoded: ChangeBatch, plan: Plan, source: SourceSettings, strategy: WriteStrategy
+    decoded: ChangeBatch, plan: Plan, source: SourceSettings, strategy: WriteStrategy, rules: ColumnRules
 ) -> Iterator[str]:
     for name in plan.ignored_columns:
         yield f"column {name!r} is not in the table and is left out; `schema_evolution: update` adds it"
@@ -46,6 +50,16 @@ def warnings_of(
         )
     if plan.operations.keys() != {"d"} and plan.write.rows.height:
         yield from unmatched_names(decoded)
+        types = {rules.identity(column.name): column.dtype for column in plan.write.columns or ()}
+        for name in source.untracked_columns:
+            if rules.of(name) not in types:
+                yield f"`merge.untracked` names {name!r}, which the table lacks"
+        for name in source.order_columns:
+            if types.get(rules.of(name)) == pl.String and name not in source.name_set(source.columns):
+                yield (
+                    f"`merge.order_by` compares {name!r} as text, in which 10 comes before 9. If it holds "
+                    "numbers or times, give its type in `columns` before the table is made"
+                )
     merged_on = Recipe(source).key_inputs
     for fields in decoded.key_fields if merged_on and strategy.needs_operation else ():
         if left_out := [name for name in fields if name not in merged_on]:

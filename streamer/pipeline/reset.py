@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
+from datetime import datetime
 
 from streamer.config.pipeline import Pipeline
 from streamer.config.settings import Settings
 from streamer.config.start import Start
 from streamer.core.changes import ChangeBatch
 from streamer.core.errors import ConfigError
-from streamer.core.position import Position
+from streamer.core.position import Position, now_ms
+from streamer.core.position_parts import Ordering, Resync
 from streamer.pipeline.committer import Committer
 from streamer.pipeline.context import Context
 
@@ -19,12 +22,16 @@ def reset(
     to: Start | None,
     confirm: Callable[[Position, Position], None],
     topic: str | None = None,
+    *,
+    resync: bool = False,
+    new_era: datetime | None = None,
 ) -> None:
     """Move the position `to` a place, or with None keep it under this configuration's name and settings.
 
     `confirm` gets the old and the new position before anything is written, and may raise. A reset is a
     commit like any other: it is fenced, fences out a running owner's buffer, and is announced.
-    With `topic`, only that one of several combined topics moves.
+    With `topic`, only that one of several combined topics moves. With `resync`, one begins there; any other
+    move gives up one that is under way. With `new_era`, nothing else changes.
     """
     context = Context.of(settings)
     committer = Committer(pipeline, context)
@@ -47,6 +54,8 @@ def reset(
             )
         elif to is not None:
             cursor = reader.cursor_at(to)
+        elif new_era:
+            writer.state = replace(writer.state, position=_with_era(position, new_era))
         elif not position.sequence:
             raise ConfigError(f"{pipeline.table} has no position to adopt. Use --to, or just run it.")
         else:
@@ -62,5 +71,23 @@ def reset(
         sequence = max(position.sequence, in_group.sequence) + 1
         transaction_id = writer.transaction_id(epoch, "reset", sequence)
         plan = writer.plan(ChangeBatch(), transaction_id)
-        writer.commit(plan, transaction_id, topic=cursor, epoch=epoch, sequence=sequence)
+        marked = None if to is not None and position.is_resyncing else writer.position.resync
+        if resync:
+            marked = Resync(began_at=now_ms(), since=position.memory.through if position.memory else 0)
+        writer.commit(plan, transaction_id, topic=cursor, epoch=epoch, sequence=sequence, resync=marked)
         committer.announce()
+
+
+def describe_position(position: Position) -> str:
+    keyed = f", keyed by ({', '.join(position.keys)})" if position.keys else ""
+    if (cursor := position.topic) is None:
+        return f"no position{keyed}"
+    offsets = " ".join(f"{partition}:{offset}" for partition, offset in sorted(cursor.places.items()))
+    return f"{cursor.topic} at {offsets}, read by {cursor.name}{keyed}"
+
+
+def _with_era(position: Position, start: datetime) -> Position:
+    ordering = position.ordering or Ordering(by="source")
+    return position.replace(
+        ordering=ordering.replace(eras={str(round(start.timestamp() * 1000)): 0, **ordering.eras})
+    )

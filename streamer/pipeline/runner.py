@@ -2,10 +2,11 @@
 
 import logging
 import threading
+from contextlib import suppress
 
 from streamer.config.pipeline import Pipeline
 from streamer.core.backoff import Backoff
-from streamer.core.errors import Conflict, Outage, StreamerError
+from streamer.core.errors import Conflict, Outage, Overtaken, StreamerError
 from streamer.observe import metrics
 from streamer.pipeline.context import Context
 from streamer.pipeline.stream import Stream, StreamProgress
@@ -62,7 +63,10 @@ class TableRunner:
     def _attempt(self) -> str | None:
         """What went wrong, if another attempt may do better. Only text leaves, so the buffer is freed."""
         try:
-            Stream(self.pipeline, self._context, self.progress, until_idle=self._until_idle).run()
+            while True:
+                with suppress(Overtaken):
+                    Stream(self.pipeline, self._context, self.progress, until_idle=self._until_idle).run()
+                    break
         except Conflict as error:
             metrics.CONFLICTS.labels(self.table).inc()
             return str(error)

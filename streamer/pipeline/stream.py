@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from streamer.config.pipeline import Pipeline
-from streamer.core.errors import StreamerError
+from streamer.core.errors import Overtaken, StreamerError
 from streamer.core.position import Offsets, TopicCursor, now_ms
-from streamer.decode.decoder import Decoder
+from streamer.kafka.offsets import GroupPosition
 from streamer.observe import metrics
 from streamer.pipeline.batch_size import BatchSize
 from streamer.pipeline.buffer import Buffer
@@ -29,6 +29,8 @@ _REPORT = 10.0
 _REST = 0.25
 # Commits between compactions.
 _MAINTAIN_WHEN_BEHIND = 32
+# Seconds from reading a snapshot's end until its rows on other partitions are taken to have been sent.
+_SNAPSHOT_GRACE = 2.0
 
 
 @dataclass
@@ -47,6 +49,8 @@ class StreamProgress:
     records: int = 0
     # The highest that the table is known to have reached, even if the group has forgotten it.
     sequence: int = 0
+    # That of the table's latest commit event, whoever made it.
+    heard: int = 0
     # Whether `goal` was reached.
     idle: bool = False
     dead_letters: int = 0
@@ -69,6 +73,9 @@ class Stream:
         self._record_size = 100_000
         # The time that has gone into fetching the present batch.
         self._fetch_seconds = 0.0
+        # For a resync whose snapshot has ended: when to ask for the topic's ends, and then those.
+        self._resync_due: float | None = None
+        self._resync_ends: Offsets | None = None
 
     def run(self) -> None:
         """Returns when stopped or idle. Whatever it raises, the buffer is gone and the position stands."""
@@ -78,9 +85,6 @@ class Stream:
             cleanup.callback(self._source.close)
             self._committer = Committer(self._pipeline, context)
             cleanup.callback(self._let_go)
-            self._decoder = Decoder(
-                self._pipeline, context.registry, require_operation=self._committer.writer.require_operation
-            )
             self._batch_size = BatchSize(
                 self._limits,
                 self._committer.writer.strategy,
@@ -94,8 +98,8 @@ class Stream:
         in_group = source.group_position()
         in_group = replace(in_group, sequence=max(in_group.sequence, progress.sequence))
         progress.committed = progress.committed or dict(in_group.offsets) or None
-        self._start_job("Reading the position", partial(committer.load, in_group), needs_slot=False)
-        self._finish_job()
+        self._load(in_group)
+        self._decoder = committer.writer.decoder(self._context.registry)
         stored, progress.sequence = committer.writer.position.topic, committer.writer.position.sequence
         if stored is None or stored.name == self._context.settings.name:
             committer.announce()
@@ -111,6 +115,19 @@ class Stream:
             # `latest` would mean a later place after a restart, so it is stored at once.
             self._hand_over("start")
 
+    def _load(self, in_group: GroupPosition) -> None:
+        """A command that asks for a pause has that long to make its commit."""
+        asked, deadline = None, 0.0
+        while True:
+            self._progress.heard = 0
+            self._start_job("Reading the position", partial(self._committer.load, in_group), needs_slot=False)
+            self._finish_job()
+            position = self._committer.writer.position
+            if position.sequence != asked:
+                asked, deadline = position.sequence, time.monotonic() + position.pause / 1000
+            if time.monotonic() >= deadline or self._progress.stop.wait(position.pause / 10_000):
+                return
+
     def _stream(self) -> None:
         next_refresh = time.monotonic() + _REFRESH
         while True:
@@ -122,8 +139,15 @@ class Stream:
                 if not buffer.is_empty and self._progress.flush:
                     self._hand_over(ending)
                 self._finish_job()
+                if ending == "idle" and self._committer.can_end_resync:
+                    continue
                 self._progress.idle = ending == "idle"
                 return
+            if self._job is None and buffer.is_empty and self._progress.heard > self._progress.sequence:
+                raise Overtaken(self._table)
+            if self._has_read_all_of_resync():
+                self._end_resync()
+                continue
             due = self._due(room)
             if due and self._job is None:
                 self._hand_over(due)
@@ -147,7 +171,29 @@ class Stream:
         goal = self._progress.goal
         if self._progress.stop.is_set():
             return "stop"
-        return "idle" if goal is not None and self._source.has_reached(goal) else None
+        is_idle = goal is not None and self._source.has_reached(goal)
+        return "idle" if is_idle and not self._committer.can_end_resync else None
+
+    def _has_read_all_of_resync(self) -> bool:
+        """Only one partition has the snapshot's last row, so the others are read to their ends after it."""
+        if not self._committer.can_end_resync:
+            return False
+        self._resync_due = self._resync_due or time.monotonic() + _SNAPSHOT_GRACE
+        if self._resync_ends is None and time.monotonic() > self._resync_due:
+            self._refresh()
+            self._resync_ends = self._source.find("latest")
+        return self._resync_ends is not None and self._source.has_reached(self._resync_ends)
+
+    def _end_resync(self) -> None:
+        def end() -> None:
+            self._progress.sequence = self._committer.end_resync().sequence
+
+        if not self._buffer.is_empty:
+            self._hand_over("idle")
+        self._finish_job()
+        if self._committer.can_end_resync:
+            self._start_job("Ending the resync", end, needs_slot=True)
+            self._finish_job()
 
     def _due(self, room: int) -> str | None:
         """Why the buffer should be committed now, if it should."""

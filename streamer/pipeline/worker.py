@@ -13,6 +13,7 @@ from streamer.pipeline.context import Context
 from streamer.pipeline.discovery import Pipelines
 from streamer.pipeline.lag import LagMeter
 from streamer.pipeline.runner import BACKOFF, TableRunner
+from streamer.pipeline.watch import CommitWatch
 from streamer.plan.strategies import strategy_for
 from streamer.shape.recipe import Recipe
 
@@ -69,7 +70,7 @@ class Worker:
     def serve(self) -> None:
         """Stream this worker's share of the tables until stopped, or until every table has failed."""
         leases = self._context.leases
-        surveyor = threading.Thread(target=self._survey, name="survey", daemon=True)
+        surveyor = threading.Thread(target=lambda: self._survey(topics or {}), name="survey", daemon=True)
         try:
             if (topics := self._connect()) is None:
                 return
@@ -127,8 +128,9 @@ class Worker:
             self._stop.wait(BACKOFF.after(failures))
         return None
 
-    def _survey(self) -> None:
-        meter = LagMeter(self._settings)
+    def _survey(self, topics: dict[str, int]) -> None:
+        meter, watch = LagMeter(self._settings), CommitWatch(self._settings)
+        watch.tell((), topics)
         while not self._stop.wait(_SURVEY):
             try:
                 topics = self._context.cluster.topics()
@@ -137,7 +139,9 @@ class Worker:
                 topics = {}
             self._discover(topics)
             meter.measure(self._runners.copy().values(), topics)
+            watch.tell(self._runners.copy().values(), topics)
         meter.close()
+        watch.close()
 
     def _discover(self, topics: Iterable[str]) -> None:
         known = len(self._pipelines.all)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from streamer.config.merge import Rules
 from streamer.core.changes import OP, RESERVED_PREFIX, Op, flagged_columns, unchanged_flag
-from streamer.core.ordering import Rows, is_one_integer, sorted_hashes, sorted_integers, sorted_pairs
+from streamer.core.ordering import by_key
 
 ACTION = f"{RESERVED_PREFIX}action"
 
@@ -28,7 +28,6 @@ ACTION_TYPE = pl.Enum([action.value for action in Action])
 
 # A value's code is its place here, as in its column.
 _OPS, _ACTIONS = (*Op, None), (*Action, None)
-_ROW = f"{RESERVED_PREFIX}row"
 
 Mask = NDArray[np.bool_]
 Places = NDArray[np.signedinteger[Any]]
@@ -71,7 +70,7 @@ class _Histories:
     """A frame's rows, put so that each key's are together and in order. A place is an index into that."""
 
     def __init__(self, frame: pl.DataFrame, keys: Sequence[str], rules: Rules) -> None:
-        codes, self._rows = _by_key(frame.select(keys))
+        codes, self._rows = by_key(frame.select(keys))
         bounds = np.flatnonzero(np.concatenate([[True], codes[1:] != codes[:-1], [True]]))
         ops = op_codes(frame[OP]).take(self._rows)
         self._writes = ops != op_code(Op.DELETE)
@@ -103,27 +102,6 @@ class _Histories:
 
     def _does(self, action: Action) -> Mask:
         return np.equal(self.actions, _ACTIONS.index(action))
-
-
-def _by_key(keys: pl.DataFrame) -> tuple[NDArray[Any], Rows]:
-    """A code for each row's key, ascending, and the row of each. Only equal keys share a code."""
-    if is_one_integer(keys):
-        return sorted_integers(keys.to_series().to_numpy())
-    # Most keys change once in a batch, and grouping costs far more than finding those that may not.
-    repeats = keys.with_row_index(_ROW).filter(_may_repeat(keys))
-    rows = np.arange(keys.height, dtype=np.uint32)
-    firsts = rows.copy()
-    firsts[repeats[_ROW].to_numpy()] = repeats.select(pl.min(_ROW).over(keys.columns))[_ROW].to_numpy()
-    return sorted_pairs(firsts, rows)
-
-
-def _may_repeat(keys: pl.DataFrame) -> pl.Series:
-    """True for each row whose key another row has, and for a few more."""
-    hashes, rows = sorted_hashes(keys)
-    same = np.flatnonzero(hashes[1:] == hashes[:-1])
-    repeats = np.zeros(keys.height, bool)
-    repeats[rows[same]] = repeats[rows[same + 1]] = True
-    return pl.Series(repeats)
 
 
 def _latest(chosen: Mask, ends: Places) -> Places:

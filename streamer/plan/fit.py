@@ -68,6 +68,7 @@ def _fit_parts(parts: list[Part], target: Target) -> Fitted:
     frame, fitted.tombstones = in_order(
         [without_origins(frame, fitted.rejected) for frame in frames],
         [key.name for key in keys if key] if all(keys) else [],
+        target.tombstones,
     )
     fitted.frame = frame.with_columns(
         frame[unchanged_flag(name)].fill_null(False) for name in flagged_columns(frame)

@@ -26,10 +26,13 @@ def alike_together(batches: Iterable[TypedBatch]) -> list[TypedBatch]:
     ]
 
 
-def in_order(frames: Sequence[pl.DataFrame], keys: Sequence[str]) -> tuple[pl.DataFrame, int]:
+def in_order(
+    frames: Sequence[pl.DataFrame], keys: Sequence[str], tombstones: Sequence[int] | None = None
+) -> tuple[pl.DataFrame, int]:
     """Given `keys`, it leaves out and counts the tombstones: deletes of the key that was just deleted.
 
-    They would put a null into every column, and rows between all others.
+    They would put a null into every column, and rows between all others. Given `tombstones`, only the
+    deletes with those origins count as such.
     """
     frame = pl.concat(frames, how="diagonal", rechunk=False)
     ops = op_codes(frame[OP])
@@ -40,6 +43,8 @@ def in_order(frames: Sequence[pl.DataFrame], keys: Sequence[str]) -> tuple[pl.Da
     if keys and op_code(Op.TRUNCATE) not in ops:
         only_keys = [set(data_columns(each)) == set(keys) for each in frames]
         is_bare = np.repeat(only_keys, [each.height for each in frames])
+        if tombstones is not None:
+            is_bare &= np.isin(frame[ORIGIN].to_numpy(), np.asarray(tombstones, np.int64), kind="table")
         order = _without_tombstones(order, frame.select(keys), ops == op_code(Op.DELETE), is_bare)
     return _rows_at(frame, order), frame.height - len(order)
 

@@ -52,6 +52,10 @@ class Target:
     extra: Collection[str] = ()
     # The forms in which each key column's values have been written.
     key_forms: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # The columns of `order_by`, which are read of a delete too.
+    order: Collection[str] = ()
+    # Where deletes have an order, the origins of those that have none and so can be repeats.
+    tombstones: Sequence[int] | None = None
 
 
 @dataclass
@@ -118,7 +122,8 @@ class Part:
 
     def counts(self, identity: str) -> pl.Series | None:
         """The rows whose value in this column matters; None for all."""
-        return None if self.target.deletes_carry_data or identity in self.target.keys else self.writes
+        target = self.target
+        return None if target.deletes_carry_data or identity in (*target.keys, *target.order) else self.writes
 
     def sample(self, identity: str) -> Sample:
         values = self.column(identity)

@@ -9,6 +9,7 @@ import polars as pl
 
 from streamer.core.changes import (
     OP,
+    ORDER,
     ORIGIN,
     ChangeBatch,
     Fault,
@@ -19,12 +20,17 @@ from streamer.core.changes import (
     flagged_columns,
     unchanged_flag,
 )
-from streamer.core.errors import PipelineError
+from streamer.core.errors import NoOperations, PipelineError
 from streamer.core.position import Position
-from streamer.plan import missing_values
+from streamer.core.position_parts import Newest
+from streamer.plan import missing_values, resync
 from streamer.plan.admission import Admission, Admitted
 from streamer.plan.fit_parts import WRITES, Fitted
+from streamer.plan.in_order import Ordered, put_in_order
 from streamer.plan.key_changes import carry_moved_values
+from streamer.plan.order.notes import NO_NOTES, Kind, Recall, notes_of
+from streamer.plan.order.past import ORDER_COLUMN
+from streamer.plan.order.recent import Recent
 from streamer.plan.schema import SchemaChange
 from streamer.plan.spec import Write
 from streamer.plan.strategies.base import Changes
@@ -33,7 +39,8 @@ from streamer.types.widening import describe
 
 # A source that makes up names must not make the position grow without end.
 _MOST_NAMES = 1000
-_NEEDED_COLUMNS = {Fault.NO_KEY: "key", Fault.NO_OPERATION: "operation"}
+_NEEDED_COLUMNS = {Fault.NO_KEY: "key", Fault.NO_OPERATION: "operation", Fault.NO_ORDER: "order"}
+_SETTINGS, _KEY_SETTINGS = {Fault.NO_ORDER: "`merge.order_by`"}, "`merge.on`, `merge.op_column` or `format`"
 
 
 @dataclass(frozen=True)
@@ -49,13 +56,22 @@ class Plan:
     operations: dict[str, int] = field(default_factory=dict)
     # Whether the records were all of a file or frame.
     whole: bool = False
+    # The records that came after a newer change to their row.
+    late: int = 0
+    # For `Recent.add`.
+    marks: pl.DataFrame = field(default_factory=pl.DataFrame)
 
     @property
     def lost_values(self) -> int:
         return len(self.lost)
 
 
+@dataclass(frozen=True)
 class Planner(Admission):
+    # For a table whose changes have an order. Without the first, all that may be late is looked up.
+    recent: Recent | None = None
+    recall: Recall = lambda _: NO_NOTES
+
     def plan(
         self, decoded: ChangeBatch, transaction_id: str, *, ordered: bool = True, whole: bool = False
     ) -> Plan:
@@ -79,8 +95,32 @@ class Planner(Admission):
     def _plan(
         self, decoded: ChangeBatch, admitted: Admitted, transaction_id: str, *, ordered: bool, whole: bool
     ) -> Plan:
+        in_order = put_in_order(self, admitted, decoded, self.recent or Recent(self.newest), self.recall)
+        plan = self._plan_rows(decoded, admitted, in_order, transaction_id, ordered=ordered, whole=whole)
+        write, position = plan.write, plan.position
+        if not (self.strategy.current_flag and write.has_input):
+            write = replace(write, notes=in_order.notes)
+        if position.resync and position.is_resyncing:
+            position = position.replace(resync=resync.advanced(position.resync, decoded, len(plan.rejected)))
+            if admitted.keys:
+                seen = admitted.frame.filter(WRITES).select(admitted.keys).unique()
+                write = replace(write, notes=(*write.notes, notes_of(seen, admitted.keys, Kind.SEEN)))
+        marks = in_order.sequenced.marks if in_order.sequenced else plan.marks
+        return replace(plan, write=write, position=position, late=in_order.late, marks=marks)
+
+    def _plan_rows(
+        self,
+        decoded: ChangeBatch,
+        admitted: Admitted,
+        in_order: Ordered,
+        transaction_id: str,
+        *,
+        ordered: bool,
+        whole: bool,
+    ) -> Plan:
+        admitted = replace(admitted, position=in_order.position)
         fitted, keys, is_keyed = admitted.fitted, admitted.keys, self.strategy.is_keyed
-        frame, lost = carry_moved_values(admitted.frame, keys, admitted.lookup, ordered=ordered)
+        frame, lost = carry_moved_values(in_order.frame, keys, admitted.lookup, ordered=ordered)
         operations = {op.value: count for op in Op if (count := int((frame[OP] == op.value).sum()))}
         if fitted.tombstones:
             operations[Op.DELETE] = operations.get(Op.DELETE, 0) + fitted.tombstones
@@ -89,10 +129,10 @@ class Planner(Admission):
         )
         has_input = frame.height > 0 or admitted.truncate or (whole and not rejected)
         # Deletes that carry only their keys must not fix a new table's columns.
-        bare = {*keys, *self._stored_names(fitted, self.recipe.made)}
+        bare = {*keys, *self._stored_names(fitted, [*self.recipe.made, *self.source.order_columns])}
         has_values = bool(admitted.key_names) and len(fitted.columns) > len(bare)
         shows_columns = whole or has_values or frame.select(WRITES.any()).item()
-        if not has_input:
+        if not (has_input or in_order.late):
             self._check_settings_match(rejected)
         if not has_input or (
             self.columns is None and not (fitted.columns and (shows_columns or not is_keyed))
@@ -101,10 +141,15 @@ class Planner(Admission):
             write = Write(
                 rows=pl.DataFrame(), follows=self.position.sequence, columns=columns, change=SchemaChange()
             )
-            position = self.position.replace(numeric_ids=admitted.position.numeric_ids)
+            learnt = admitted.position
+            position = self.position.replace(numeric_ids=learnt.numeric_ids, newest=learnt.newest)
+            if learnt.ordering and learnt.newest and learnt.newest != Newest():
+                # Deletes alone may give their order another type than rows will.
+                kinds = learnt.ordering.kinds if self.columns else ()
+                position = position.replace(ordering=learnt.ordering.replace(kinds=kinds))
             return Plan(write, position, rejected, operations=operations, whole=whole)
         self._check_shared(fitted, list(map(self.rules.of, admitted.key_names)))
-        spec = self.strategy.spec(self._changes(admitted, frame))
+        spec = self.strategy.spec(self._changes(admitted, in_order, frame))
         watermark = None
         if name := self.destination.watermark_column:
             watermark = self._own_column(fitted, name, pl.String(), "`watermark_column`").name
@@ -120,8 +165,25 @@ class Planner(Admission):
         position = self._remember(admitted, shows_columns=shows_columns)
         return Plan(write, position, rejected, fitted.ignored, lost, operations, whole)
 
-    def _changes(self, admitted: Admitted, frame: pl.DataFrame) -> Changes:
+    def _changes(self, admitted: Admitted, in_order: Ordered, frame: pl.DataFrame) -> Changes:
         fitted, lookup = admitted.fitted, admitted.lookup
+        refreshed = self._stored_names(fitted, self.recipe.refreshed_by_deletes)
+        if not self.strategy.current_flag:
+            if ORDER_COLUMN in self.strategy.own_columns:
+                name = self._own_column(fitted, ORDER_COLUMN, pl.String(), None).name
+                frame, refreshed = frame.rename({ORDER: name}), (*refreshed, name)
+            frame = frame.drop(ORDER, strict=False)
+        columns = {column.name: column for column in fitted.columns.values()}
+
+        def comparable(rows: pl.DataFrame) -> pl.DataFrame:
+            return pl.DataFrame(
+                self.rules.comparable(columns[each.name], each) if each.name in columns else each
+                for each in rows.iter_columns()
+            )
+
+        def has_rows() -> bool:
+            return self.columns is not None and self.lookup(pl.DataFrame(), admitted.keys).height > 0
+
         return Changes(
             frame,
             admitted.keys,
@@ -132,7 +194,14 @@ class Planner(Admission):
             position=self.position,
             stored_columns={column.name for column in self.columns or ()},
             stored_rows=lookup and partial(lookup, pl.DataFrame()),
-            refreshed=self._stored_names(fitted, self.recipe.refreshed_by_deletes),
+            refreshed=refreshed,
+            untracked=self._stored_names(
+                fitted, [*self.source.untracked_columns, *self.recipe.made_of_metadata]
+            ),
+            comparable=comparable,
+            has_rows=has_rows,
+            sequenced=in_order.sequenced,
+            truncates=in_order.truncates,
         )
 
     def _left_out(self, frame: pl.DataFrame) -> Withheld:
@@ -147,7 +216,7 @@ class Planner(Admission):
         return [(name, origins.to_list()) for name, origins in found.items() if len(origins)]
 
     def _rows_with_new_keys(self, admitted: Admitted, write: Write, rows: pl.DataFrame) -> pl.DataFrame:
-        if admitted.lookup is None:
+        if admitted.lookup is None or not rows.height:
             return rows
         found = admitted.lookup(rows.select(write.keys).unique(), [])
         return rows.join(found, write.keys, "anti", nulls_equal=True)
@@ -156,9 +225,9 @@ class Planner(Admission):
         """Called when no record of a batch can land. Once some have, these are only bad records."""
         all_lack_one = all(bad.code in _NEEDED_COLUMNS and bad.column for bad in rejected)
         if rejected and all_lack_one and not self.position.source_columns:
-            raise PipelineError(
+            raise (NoOperations if rejected[0].code == Fault.NO_OPERATION else PipelineError)(
                 f"The {_NEEDED_COLUMNS[rejected[0].code]} column {rejected[0].column!r} is missing "
-                "from the batch. Correct `merge.on`, `merge.op_column` or `format`."
+                f"from the batch. Correct {_SETTINGS.get(rejected[0].code, _KEY_SETTINGS)}."
             )
 
     def _check_shared(self, fitted: Fitted, keys: Sequence[str]) -> None:
@@ -179,6 +248,11 @@ class Planner(Admission):
             raise PipelineError(f"The source has a column {name!r}, which Streamer also writes. {remedy}")
         for column in self.columns or ():
             if self.rules.identity(column.name) == identity:
+                # A history's times have the type of a column of the source, and widen with it.
+                is_time = dtype.is_numeric() or dtype.is_temporal()
+                if is_time and column.dtype != wanted.dtype and (wider := self.rules.widened(column, dtype)):
+                    fitted.change.widened.append(wider)
+                    return wider
                 if column.dtype != wanted.dtype:
                     raise PipelineError(f"The table's column {name!r} is not {describe(dtype)}. {remedy}")
                 return column

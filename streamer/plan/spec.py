@@ -79,6 +79,17 @@ class MergeSpec:
     extra_columns: tuple[str, ...] = ()
     # The table's column that is true in its deleted rows, where a clause asks which those are.
     deleted_flag: str | None = None
+    # The column that is true in a history's current rows. A lake keeps those in files of their own.
+    current_flag: str | None = None
+    # Whether the other rows need not be searched.
+    matches_only_current: bool = False
+    # For the table's memory, as in `plan/order/notes.py`. No sink sees to these.
+    notes: tuple[pl.DataFrame, ...] = ()
+
+    @property
+    def matched_flags(self) -> dict[str, bool]:
+        """What is true of every row of the table that a clause can match."""
+        return {self.current_flag: True} if self.current_flag and self.matches_only_current else {}
 
     @property
     def written(self) -> list[str]:

@@ -9,12 +9,16 @@ from streamer.config.source import SourceSettings
 from streamer.core.changes import ChangeBatch, data_columns
 from streamer.core.errors import REBUILD, PipelineError, SettingsChanged
 from streamer.core.naming import snake_case
-from streamer.core.position import Position
+from streamer.core.position import Position, now_ms, today
+from streamer.core.position_parts import Ordering
+from streamer.plan.order.stamps import OrderBy
 from streamer.plan.strategies.base import WriteStrategy
 from streamer.plan.strategies.change_log import Append
+from streamer.plan.strategies.history import History
 from streamer.plan.strategies.merge import Merge
 from streamer.shape.recipe import Recipe
 from streamer.types.columns import Column, ColumnRules
+from streamer.types.sortable import kind_of
 
 _LEAVE = "To go on, and leave the stored values of {!r} as they are,"
 
@@ -36,11 +40,13 @@ class StoredSettings:
 
     def check(self, *, whole: bool = False) -> None:
         """`whole` says that the input is all of a file or frame."""
+        self._check_history()
         if self.may_change_mode:
             self._check_mode(whole=whole)
         if self.strategy.is_keyed and self.source.key_columns:
             self._check_key(self.source.key_columns, "`merge.on` is now")
         self._check_soft_delete()
+        self._check_order()
         for column, change in self._remade_columns():
             raise SettingsChanged(
                 change + ". Put that back, or choose another `table`. " + _LEAVE.format(column)
@@ -60,6 +66,7 @@ class StoredSettings:
 
     def adopted(self) -> Position:
         """The position under the present settings. Check the rows first if that changes its keys."""
+        self._check_history()
         keys = (self.source.key_columns or self.position.keys) if self.strategy.is_keyed else ()
         before = self.position.made_by
         now = self.recipe.fingerprints(keys)
@@ -68,8 +75,22 @@ class StoredSettings:
                 now, column
             ):
                 raise PipelineError(f"{change}, and it is a key. Put that back, or {REBUILD}.")
-        flag = self.position.soft_delete
-        return self.position.replace(
+        flag, position = self.position.soft_delete, self.position
+        is_rekeyed = bool(position.keys) and self._identities(keys) != self._identities(position.keys)
+        if position.mode == History.name and (is_rekeyed or self._is_reordered):
+            raise PipelineError(
+                f"A history keeps its key and its `merge.order_by`. Put them back, or {REBUILD}."
+            )
+        if position.ordering and (is_rekeyed or self._is_reordered):
+            # Stored positions keep their eras.
+            ordering = Ordering(
+                by=self.strategy.order_by or (), eras=position.ordering.eras, unordered_at=now_ms()
+            )
+            memory = position.memory and position.memory.replace(
+                void=((1, position.memory.through, today()),)
+            )
+            position = position.replace(ordering=ordering, newest=None, memory=memory)
+        return position.replace(
             keys=keys,
             mode=self.strategy.name,
             column_names=self.source.column_names,
@@ -101,6 +122,37 @@ class StoredSettings:
             raise PipelineError(
                 f"{count:,} of the table's rows have the same ({', '.join(keys.columns)}) as another, so a "
                 f"merge would overwrite one with the other. Put the settings back, or {REBUILD}."
+            )
+
+    def _check_history(self) -> None:
+        stored = self.position.mode or (Merge.name if self.position.keys else self.strategy.name)
+        if stored != self.strategy.name and History.name in (stored, self.strategy.name):
+            raise PipelineError(
+                f"The table's rows were written by `{stored}`, and `if_table_exists` is now "
+                f"`{self.strategy.name}`. Put that back, or choose another `table`."
+            )
+
+    @property
+    def _is_reordered(self) -> bool:
+        """Switching an order on changes nothing that is stored."""
+        ordering, now = self.position.ordering, self.strategy.order_by or ()
+        if ordering is None or not (ordering.by or self.position.mode == History.name):
+            return False
+        if "source" in (ordering.by, now):
+            return ordering.by != now
+        types = {self.rules.identity(column.name): column.dtype for column in self.columns}
+        kinds = tuple(kind_of(types[key]) for key in map(self.rules.of, now) if key in types)
+        is_retyped = len(kinds) == len(ordering.kinds) and kinds != ordering.kinds
+        return is_retyped or list(map(self.rules.of, ordering.by)) != list(map(self.rules.of, now))
+
+    def _check_order(self) -> None:
+        if self._is_reordered and self.position.ordering:
+            before, now = (_shown(by) for by in (self.position.ordering.by, self.strategy.order_by))
+            problem = f"The table's changes are ordered by {before}, and `merge.order_by` is now {now}."
+            if self.strategy.current_flag:
+                raise PipelineError(f"{problem} Put that back, or {REBUILD}.")
+            raise SettingsChanged(
+                f"{problem} Put that back, or to change it and forget the deletes that were remembered,"
             )
 
     def _check_soft_delete(self) -> None:
@@ -163,6 +215,10 @@ class StoredSettings:
 
     def _identities(self, names: Iterable[str]) -> set[str]:
         return set(map(self.rules.of, names))
+
+
+def _shown(by: OrderBy | None) -> str:
+    return by if isinstance(by, str) else f"({', '.join(by)})" if by else "arrival"
 
 
 def _hashing(fingerprints: Mapping[str, str], column: str) -> str:

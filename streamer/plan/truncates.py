@@ -23,10 +23,13 @@ def truncates_as_deletes(
     keys: Sequence[str],
     scope: Sequence[str],
     live_keys: Callable[[pl.DataFrame], pl.DataFrame],
+    *,
+    in_any_order: bool = False,
 ) -> pl.DataFrame:
     """A truncate concerns the rows that agree with it in the key columns `scope`, which may be none.
 
-    `live_keys` gives the stored keys for a frame of those columns.
+    `live_keys` gives the stored keys for a frame of those columns. With `in_any_order`, a truncate has an
+    order of its own, so it concerns the batch's rows whether they came before or after it.
     """
     changes, truncates = frame.filter(~TRUNCATES), frame.filter(TRUNCATES)
     deletes = []
@@ -36,8 +39,10 @@ def truncates_as_deletes(
         if scope:
             written = written.join(within, scope, "semi", nulls_equal=True)
         standing, since = [live_keys(within).select(keys)], -1
+        everything = [*standing, written.select(keys)]
         for truncate in own.drop(keys).iter_slices(1):
             at = truncate[ORIGIN].item()
+            standing = list(everything) if in_any_order else standing
             standing.append(written.filter(pl.col(ORIGIN).is_between(since, at)).select(keys))
             deletes.append(pl.concat(standing).unique(maintain_order=True).join(truncate, how="cross"))
             standing, since = [], at

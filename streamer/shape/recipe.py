@@ -89,8 +89,12 @@ class Recipe:
         return [name for name in self.made if not self.inputs_of([name])]
 
     @cached_property
+    def made_of_metadata(self) -> list[str]:
+        return [name for name in self.made if any(formula.metadata for formula in self.steps_to(name))]
+
+    @cached_property
     def refreshed_by_deletes(self) -> list[str]:
-        return [name for name in self.made_without_columns if any(f.metadata for f in self.steps_to(name))]
+        return [name for name in self.made_of_metadata if name in self.made_without_columns]
 
     @cached_property
     def topic_keys(self) -> list[str]:

@@ -62,6 +62,7 @@ class Shaper:
         changes = replace(changes, metadata=list(map(self._completed, changes.metadata)))
         findings, moved, batches = Findings(), _moved(changes.batches), []
         kept = [*self._recipe.inputs_of(keys), *keys, *(name for each in changes.key_fields for name in each)]
+        kept += self._source.order_columns
         for whole in changes.batches:
             for batch in by_meaning(whole, self._wanted):
                 draft = Draft(batch, changes, moved)

@@ -53,6 +53,10 @@ class ColumnRules:
         """Which `values` the column cannot store although they have its type, and why not."""
         return None
 
+    def comparable(self, column: Column, values: pl.Series) -> pl.Series:
+        """`values` in a form that is the same before they are stored and when they are read back."""
+        return values
+
     def widened(self, column: Column, dtype: pl.DataType) -> Column | None:
         """`column` after widening to hold `dtype`, or None where the destination cannot."""
         return replace(column, dtype=dtype, native=None) if self.can_widen(column, dtype) else None

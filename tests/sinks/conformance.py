@@ -18,6 +18,7 @@ import pytest
 
 from streamer.core.changes import ChangeBatch
 from streamer.core.errors import Conflict, HistoryLost, PipelineError
+from tests.sinks.order_conformance import OrderConformance
 from tests.support import model
 from tests.support.model import canonical
 from tests.support.writing import Owner
@@ -40,7 +41,7 @@ def holds(table, *rows):
 
 
 @pytest.mark.shared
-class SinkConformance:
+class MergeConformance:
     @pytest.fixture
     def own(self, table):
         owners = []
@@ -329,3 +330,7 @@ class SinkConformance:
         owner.write(event("c", 5, id=5, v="b"), event("t", 6), event("c", 7, id=4, v="c"))
         rows = [(3, "a", 6, True), (4, "c", 7, False), (5, "b", 6, True)]
         holds(table, first, *({"id": key, "v": v, "at": at, "gone": gone} for key, v, at, gone in rows))
+
+
+class SinkConformance(MergeConformance, OrderConformance):
+    """Spark as an engine takes only the first."""

@@ -7,7 +7,6 @@ import polars as pl
 from streamer.config.source import SourceSettings
 from streamer.core.position import TopicCursor
 from streamer.core.records import Record, RecordBatch
-from streamer.decode.decoder import Decoder
 from streamer.pipeline.writer import Writer
 
 
@@ -25,8 +24,8 @@ class Owner:
         source.setdefault("merge", {"on": ["id"]})
         settings = SourceSettings.model_validate(source)
         self.writer = Writer(destination, settings)
-        self.decoder = Decoder(settings, require_operation=self.writer.require_operation)
         self.writer.load()
+        self.decoder = self.writer.decoder()
         self.rejected = []
 
     @property

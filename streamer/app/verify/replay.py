@@ -4,20 +4,21 @@ import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
 import polars as pl
 
-from streamer.app.verify import model
+from streamer.app.verify import model, ordered_model
 from streamer.app.verify.buckets import Buckets
 from streamer.app.verify.compare import Comparison
 from streamer.config.pipeline import Pipeline
 from streamer.config.settings import Settings
-from streamer.core.changes import Rejections, flagged_columns
+from streamer.core.changes import ORIGIN, Rejections, flagged_columns
 from streamer.core.errors import PipelineError
 from streamer.core.position import TopicCursor
+from streamer.core.position_parts import Newest
 from streamer.decode.decoder import Decoder
 from streamer.kafka.cluster import Cluster
 from streamer.kafka.registry import Registry
@@ -25,14 +26,19 @@ from streamer.kafka.scan import scan_topic
 from streamer.pipeline.buffer import Buffer
 from streamer.pipeline.context import open_source
 from streamer.plan.admission import Admission
+from streamer.plan.order.past import ORDER_COLUMN
 from streamer.plan.strategies import strategy_for
+from streamer.plan.strategies.history import CURRENT, VALID_FROM, VALID_TO
 from streamer.shape.recipe import Recipe
 from streamer.shape.topics import topics_alike
 from streamer.sinks import open_sink
 from streamer.sinks.base import Sink, TableState
+from streamer.types.casts import cast_exact
 
 _RECORDS_PER_BUCKET = 2_000_000
 _COPY_ATTEMPTS = 3
+# Beyond every order, so that no truncate is taken for the newest change.
+_LAST = Newest(order="~~")
 
 
 class Unverifiable(PipelineError):
@@ -66,6 +72,8 @@ class _Replay:
     def __init__(self, settings: Settings, pipeline: Pipeline, sink: Sink, folder: Path) -> None:
         self._settings, self._pipeline, self._sink, self._folder = settings, pipeline, sink, folder
         self._verdict = Verdict()
+        self._strategy = strategy_for(pipeline.destination, pipeline)
+        self._truncates, self._scope = pl.DataFrame(), tuple[str, ...]()
 
     def run(self, progress: Callable[[int, int], None]) -> Verdict:
         state, cursor, actual = self._copy_table()
@@ -75,10 +83,33 @@ class _Replay:
         # An upsert that would leave one of these null is a dead letter.
         required = [c.name for c in state.columns or () if c.name in self._types and not c.nullable]
         for bucket in range(self._buckets):
+            if self._own:
+                self._compare_versions(list(expected.frames(bucket)), list(actual.frames(bucket)))
+                continue
             rows = self._rows_after(expected.frames(bucket))
             rows = rows.drop_nulls(required) if required else rows
             self._verdict.comparison.add(rows, pl.concat([empty, *actual.frames(bucket)]), self._keys)
         return self._verdict
+
+    def _compare_versions(self, changes: list[pl.DataFrame], stored: list[pl.DataFrame]) -> None:
+        """Untracked columns are left out, as a late change may leave them either way."""
+        pipeline, rules, keys = self._pipeline, self._sink.rules, self._keys
+        untracked = set(map(rules.of, [*pipeline.untracked_columns, *Recipe(pipeline).made_of_metadata]))
+        tracked = [name for name in self._types if name not in keys and rules.identity(name) not in untracked]
+        start, end, current, order = self._own
+        actual = pl.concat([pl.DataFrame(schema=self._types | self._own), *stored]).sort(order)
+        actual = ordered_model.numbered(actual.select(*keys, *tracked, start, end, current), keys)
+        expected = actual.clear()
+        if changes:
+            found = ordered_model.versions(self._judged(changes), keys, tracked, start, end)
+            times = (cast_exact(found[name], self._own[name]) for name in (start, end))
+            expected = found.with_columns(*times, pl.col(end).is_null().alias(current))
+        self._verdict.comparison.add(expected, actual, [*keys, actual.columns[-1]])
+
+    def _judged(self, batches: Iterable[pl.DataFrame]) -> pl.DataFrame:
+        changes = pl.concat([pl.DataFrame(schema=self._types), *batches], how="diagonal")
+        changes = ordered_model.with_truncates(changes, self._truncates, self._keys, self._scope)
+        return ordered_model.with_lateness(changes, self._keys)
 
     def _copy_table(self) -> tuple[TableState, TopicCursor, Buckets]:
         rules = self._sink.rules
@@ -92,12 +123,17 @@ class _Replay:
             self._soft = self._soft_deletes(state)
             if self._soft:
                 self._types[self._soft.flag] = pl.Boolean()
+            stored = {rules.identity(column.name): column for column in state.columns}
+            own = (VALID_FROM, VALID_TO, CURRENT, ORDER_COLUMN) if self._strategy.current_flag else ()
+            if not stored.keys() >= set(map(rules.of, own)):
+                raise Unverifiable("It lacks the columns of a history.")
+            self._own = {stored[key].name: stored[key].dtype for key in map(rules.of, own)}
             self._keys = [
                 name for name in self._types if rules.identity(name) in map(rules.of, position.keys)
             ]
             self._buckets = max(math.ceil(sum(cursor.places.values()) / _RECORDS_PER_BUCKET), 1)
             rows = Buckets(self._folder / f"table-{attempt}", self._keys, self._buckets)
-            for frame in self._sink.read(list(self._types)):
+            for frame in self._sink.read([*self._types, *self._own]):
                 rows.add(frame)
             # A table with versions is read as it was loaded; a warehouse's may have moved on.
             has_versions = position.events and position.events[-1].version is not None
@@ -133,12 +169,15 @@ class _Replay:
                 len(topics) > 1 and topics_alike(Recipe(self._pipeline), topics)
             ),
             "Under `first_last`, changes that were sent twice give a result that depends on the batches.": (
-                self._pipeline.rules == "first_last"
+                self._pipeline.rules == "first_last" and not self._strategy.current_flag
             ),
             "Records that were dead letters, and columns that were left out, may fit the table now.": True,
             "Rows keep what `where`, `derive`, `mask` and `soft_delete` said when they last changed.": (
                 self._pipeline.is_shaped or self._pipeline.merge.soft_delete
             ),
+            "Dead letters were replayed, maybe with corrections that the topic lacks.": state.position.settled,
+            "A resync deleted rows for which the topic has no delete.": state.position.resync,
+            "A late change counts if the delete that it lost to had been forgotten.": self._strategy.stamper,
             "The topic is compacted, so the replay may lack changes that the table has had.": (
                 any(cluster.tombstone_lifetime_ms(topic) is not None for topic in topics)
             ),
@@ -167,6 +206,9 @@ class _Replay:
 
         columns = [column for column in state.columns or () if column.name in self._types]
         position, strategy = state.position.replace(untyped_columns=()), strategy_for(fixed, pipeline)
+        if ordering := position.ordering:
+            ordering = ordering.replace(eras=dict.fromkeys(ordering.eras, 0), snapshot=None)
+            position = position.replace(ordering=ordering, newest=_LAST)
         admission = Admission(pipeline, fixed, strategy, self._sink.rules, columns, position, look_up)
         for buffer in self._batches(cursor):
             buffer.finish()
@@ -174,6 +216,14 @@ class _Replay:
             if admitted.truncate:
                 expected.clear()
             changes = admitted.frame
+            if strategy.stamper:
+                admission = replace(admission, position=position.replace(ordering=admitted.position.ordering))
+                is_tombstone = pl.col(ORIGIN).is_in(buffer.decoded.tombstones).alias(ordered_model.TOMBSTONE)
+                changes = changes.with_columns(is_tombstone, pl.col(ORIGIN) + done)
+            if admitted.truncates.height:
+                truncates = admitted.truncates.with_columns(pl.col(ORIGIN) + done)
+                self._truncates = pl.concat([self._truncates, truncates], how="diagonal")
+                self._scope = admitted.scope
             if flagged_columns(changes) and changes.select(model.IS_OLD_KEY.any()).item():
                 stored = look_up(model.keys_of_moves(changes, self._keys))
                 stored = stored.filter(~pl.col(self._soft.flag)) if self._soft else stored
@@ -185,13 +235,17 @@ class _Replay:
 
     def _rows_after(self, batches: Iterable[pl.DataFrame]) -> pl.DataFrame:
         rows = pl.DataFrame(schema=self._types)
+        rules = "upsert" if self._strategy.stamper else self._pipeline.rules
+        if self._strategy.stamper and (batches := list(batches)):
+            batches = [self._judged(batches).filter(~pl.col(ordered_model.LATE))]
         for changes in batches:
-            rows = model.apply_changes(rows, changes, self._keys, self._pipeline.rules, self._soft)
+            rows = model.apply_changes(rows, changes, self._keys, rules, self._soft)
         return rows
 
     def _batches(self, cursor: TopicCursor) -> Iterator[Buffer]:
         settings, pipeline = self._settings, self._pipeline
-        decoder = Decoder(pipeline, Registry(settings.schema_registry) if settings.schema_registry else None)
+        stamper = self._strategy.stamper
+        decoder = Decoder(pipeline, Registry.of(settings), metadata=stamper.metadata if stamper else ())
         limits = pipeline.batch.over(settings.batch)
         buffer = Buffer(decoder, math.inf)
         scans = (scan_topic(settings, each.topic, len(each.offsets), each.offsets) for each in cursor.each)

@@ -49,6 +49,9 @@ def command(
     adopt: Annotated[
         bool, typer.Option("--adopt", help="Changes the table's key or mode on purpose, if its rows allow.")
     ] = False,
+    backfill: Annotated[
+        bool, typer.Option("--backfill", help="The file is a plain export of the source, without operations.")
+    ] = False,
 ) -> None:
     """Merge a file of changes into a table, without Kafka. Repeating a file resumes it."""
     if config and table:
@@ -66,10 +69,14 @@ def command(
     destination = options.changed(
         base.destination, settings, schema_evolution=schema_evolution, watermark_column=watermark_column
     )
+    # An export spells its values as a database does, and not as the topic's records do.
+    declared = {
+        name: text.partition(" from ")[0] if backfill else text for name, text in base.columns.items()
+    }
     source = options.changed(
         base,
         format=format,
-        columns={**base.columns, **options.parse_columns(column)},
+        columns={**declared, **options.parse_columns(column)},
         merge=options.changed(base.merge, on=options.parse_names(on), op_column=op_column, rules=rules),
         destination=destination,
     )
@@ -83,6 +90,7 @@ def command(
         source.keeps_bad_values,
         source.max_bad_records_in_a_row,
         adopt,
+        backfill,
     )
     with Progress() as progress:
         outcome = apply_file(job, progress)

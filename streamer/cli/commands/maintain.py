@@ -11,7 +11,7 @@ from streamer.config.pipeline import Pipeline
 from streamer.core.errors import Conflict, StreamerError
 from streamer.core.secrets import redact
 from streamer.pipeline.discovery import choose, current_pipelines
-from streamer.sinks import open_sink
+from streamer.pipeline.writer import Writer
 
 # A running worker commits too, and whoever is first wins.
 _ATTEMPTS = 3
@@ -38,12 +38,12 @@ def command(
 
 def _maintain(pipeline: Pipeline) -> str:
     for _ in range(_ATTEMPTS):
-        with closing(open_sink(pipeline.destination, pipeline)) as sink:
-            if not sink.capabilities.maintenance:
+        with closing(Writer(pipeline.destination, pipeline)) as writer:
+            if not (writer.sink.capabilities.maintenance or writer.strategy.stamper):
                 return "needs no maintenance from Streamer"
-            sink.load().check_undamaged(pipeline.table)
+            writer.load()
             try:
-                return sink.maintain(force=True) or "nothing to do"
+                return writer.maintain(force=True) or "nothing to do"
             except Conflict:
                 continue
     raise Conflict(

@@ -17,13 +17,13 @@ from streamer.config.settings import Settings
 from streamer.core.errors import StreamerError
 from streamer.core.events import CommitEvent
 from streamer.core.secrets import redact
-from streamer.decode.decoder import Decoder
 from streamer.kafka.cluster import Cluster
 from streamer.kafka.registry import Registry
 from streamer.pipeline.context import open_source
 from streamer.pipeline.discovery import current_pipelines
 from streamer.pipeline.sample import sample
 from streamer.pipeline.writer import Writer
+from streamer.plan.collapse import ACTION, Action
 from streamer.plan.planner import Plan
 from streamer.sinks.base import TableState
 from streamer.types.columns import Column
@@ -67,12 +67,12 @@ def _preview(settings: Settings, pipeline: Pipeline, cluster: Cluster, limit: in
             yield _comment("The topic has no records to plan from.")
             return
         registry = Registry.of(settings)
-        decoded = Decoder(pipeline, registry, require_operation=writer.require_operation).decode(records)
+        decoded = writer.decoder(registry).decode(records)
         if pipeline.is_shaped:
             yield from map(_comment, before_and_after(pipeline, registry, records, decoded))
         plan = writer.plan(decoded, _TRANSACTION, ordered=ordered)
         yield _comment(f"Planned from {len(records)} records.")
-        yield from map(_comment, _notes(plan, state))
+        yield from map(_comment, _notes(plan, state, pipeline.destination.memory.label))
         sequence = state.position.sequence + 1
         event = CommitEvent(
             id="",
@@ -87,7 +87,7 @@ def _preview(settings: Settings, pipeline: Pipeline, cluster: Cluster, limit: in
             yield "\n".join(map(printable, lines)) + ";"
 
 
-def _notes(plan: Plan, state: TableState) -> Iterator[str]:
+def _notes(plan: Plan, state: TableState, memory: str) -> Iterator[str]:
     write, before = plan.write, {column.name: column for column in state.columns or ()}
     made = "created" if write.change.creates else "added"
     for column in write.change.added:
@@ -99,6 +99,15 @@ def _notes(plan: Plan, state: TableState) -> Iterator[str]:
     for name in before if write.has_input else ():
         if name not in write.written:
             yield f"Column {name!r} is only in the table: updates keep it, and inserts take its default."
+    if (ordering := plan.position.ordering) and ordering.by:
+        by = "the source's log position" if ordering.by == "source" else ", ".join(ordering.by)
+        fate = "be spliced in" if write.current_flag else "be dropped"
+        yield f"Changes are ordered by {by}; {plan.late} of the records are late, and would {fate}."
+    if write.current_flag:
+        added, changed = ((write.rows[ACTION] == each.value).sum() for each in (Action.INSERT, Action.UPDATE))
+        yield f"{added} versions would be added, and {changed} closed or changed."
+    if remembered := sum(notes.height for notes in write.notes):
+        yield f"{remembered} changes would first be noted in {memory}."
     reasons = [rejection.reason for rejection in plan.rejected]
     for reason in dict.fromkeys(reasons):
         yield f"{reasons.count(reason)} would be dead-lettered: {reason}."

@@ -10,7 +10,7 @@ from streamer.config.start import parse_start
 from streamer.core.errors import ConfigError
 from streamer.core.position import Position
 from streamer.pipeline.discovery import choose, current_pipelines
-from streamer.pipeline.reset import reset
+from streamer.pipeline.reset import describe_position, reset
 from streamer.plan.strategies import strategy_for
 
 
@@ -24,22 +24,34 @@ def command(
         bool,
         typer.Option("--adopt", help="Keep the position, and accept a new name, key or mode."),
     ] = False,
+    new_era: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME", help="Keep the position, and let the source's changes from then on win."
+        ),
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")] = False,
     assignments: Assignments = None,
 ) -> None:
     """Move a table's position on purpose. Its rows stay as they are."""
-    if (to is None) != adopt:
-        raise ConfigError("Give either --to earliest|latest|TIME or --adopt.")
+    if (to is not None) + adopt + (new_era is not None) != 1:
+        raise ConfigError("Give either --to earliest|latest|TIME or --adopt, or else --new-era TIME.")
     try:
-        start = None if to is None else parse_start(to)
+        start, era = (None if given is None else parse_start(given) for given in (to, new_era))
     except ValueError as error:
-        raise ConfigError(f"--to: {error}") from None
+        raise ConfigError(f"{'--to' if to else '--new-era'}: {error}") from None
     settings = load_settings(config, assignments or ())
     pipeline = choose(current_pipelines(settings), table)
+    if isinstance(era, str) or (era and strategy_for(pipeline.destination, pipeline).order_by != "source"):
+        raise ConfigError("--new-era takes a time, and a table that has `merge.order_by: source`.")
 
     def confirm(old: Position, new: Position) -> None:
-        typer.echo(f"{pipeline.table}\n  now:   {_describe(old)}\n  after: {_describe(new)}")
-        if not adopt:
+        typer.echo(f"{pipeline.table}\n  now:   {describe_position(old)}\n  after: {describe_position(new)}")
+        if era:
+            typer.echo(
+                f"Changes that the source made from {era.isoformat()} on will win over all earlier ones."
+            )
+        elif not adopt:
             only_adds = strategy_for(pipeline.destination, pipeline).effects == ("insert",)
             again = "added again" if only_adds else "applied again"
             typer.echo(f"Records that this skips never reach the table. Those it goes back over are {again}.")
@@ -48,13 +60,5 @@ def command(
 
     is_one_of_several = pipeline.combines_topics and table != pipeline.table
     only = settings.topics_of(pipeline, [table]) if is_one_of_several else []
-    reset(settings, pipeline, start, confirm, *only)
+    reset(settings, pipeline, start, confirm, *only, new_era=era)
     typer.echo("Done. Restart the worker if this table has stopped, or is running.")
-
-
-def _describe(position: Position) -> str:
-    keyed = f", keyed by ({', '.join(position.keys)})" if position.keys else ""
-    if (cursor := position.topic) is None:
-        return f"no position{keyed}"
-    offsets = " ".join(f"{partition}:{offset}" for partition, offset in sorted(cursor.places.items()))
-    return f"{cursor.topic} at {offsets}, read by {cursor.name}{keyed}"

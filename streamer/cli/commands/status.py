@@ -27,6 +27,8 @@ def command(config: Config, output: Output = "text", assignments: Assignments = 
             print_table(rows)
             typer.echo()
         for status in tables:
+            if status.resyncing:
+                typer.echo(f"{status.table}: a resync is under way.", err=True)
             if status.problem:
                 typer.echo(f"{status.table}: {status.problem}", err=True)
         if not (tables or functions):
@@ -50,5 +52,6 @@ def _row(status: TableStatus) -> dict[str, object]:
         "lag": status.lag,
         "last_commit": committed,
         "dead_letters": status.dead_letters,
+        "open": status.open_dead_letters,
         "ignored_columns": ", ".join(status.ignored_columns) or None,
     }

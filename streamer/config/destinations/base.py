@@ -12,7 +12,9 @@ from streamer.config.merge import MergeCfg
 from streamer.config.values import Name, Section, base_folder
 from streamer.core.position import stable_id
 
-Mode = Literal["merge", "append", "replace"]
+Mode = Literal["merge", "append", "replace", "history"]
+# Ends the name of the table that remembers another's deletes.
+MEMORY = "__streamer_memory"
 
 
 class Destination(Section):
@@ -76,6 +78,17 @@ class Destination(Section):
         """Whether a commit's time follows its batch, and not the table or a warehouse's queue."""
         return False
 
+    @property
+    def memory(self) -> "Destination":
+        """The table in which Streamer remembers what this one's rows cannot show."""
+        return self._beside(table=self.name + MEMORY)
+
+    def _beside(self, **settings: object) -> Self:
+        plain = {"if_table_exists": "append", "schema_evolution": "strict", "watermark_column": None}
+        other = self.model_copy(update=plain | settings)
+        other._label = None
+        return other
+
     def label_apart_from(self, taken: Collection[str]) -> str:
         """Choose a label that is none of `taken`."""
         qualified = f"{self.name}@{self.home}"
@@ -107,7 +120,25 @@ class Destination(Section):
                     f"`merge.soft_delete` {name!r} is also a key, the operation column or the watermark; "
                     "give it a name of its own"
                 )
+        self._check_order(merge)
         if merge.engine != "local" and self.type not in ("delta", "iceberg"):
             raise ValueError("`merge.engine` needs a delta or iceberg destination")
         if merge.is_custom and (self.type not in ("delta", "iceberg") or self.if_table_exists != "merge"):
             raise ValueError("custom merge clauses need a delta or iceberg destination in `merge` mode")
+
+    def _check_order(self, merge: MergeCfg) -> None:
+        is_history = self.if_table_exists == "history"
+        if merge.order_by and self.if_table_exists in ("append", "replace"):
+            raise ValueError(
+                f"`merge.order_by` does not work with `if_table_exists: {self.if_table_exists}`, which "
+                "stores changes as they arrive; use `merge` or `history`"
+            )
+        if (merge.order_by or is_history) and merge.engine != "local":
+            wanted = "`if_table_exists: history`" if is_history else "`merge.order_by`"
+            raise ValueError(f"{wanted} does not work with `merge.engine: {merge.engine}`; remove `engine`")
+        if is_history and merge.rules == "first_last":
+            raise ValueError("`if_table_exists: history` needs `rules: upsert`; remove `merge.rules`")
+        if merge.untracked and not is_history:
+            raise ValueError("`merge.untracked` needs `if_table_exists: history`; remove one of them")
+        if "remember_deletes" in merge.model_fields_set and not (merge.order_by or is_history):
+            raise ValueError("`merge.remember_deletes` needs `merge.order_by`; add that, or remove this")

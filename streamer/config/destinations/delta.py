@@ -5,7 +5,7 @@ import re
 from typing import Literal
 from urllib.parse import urlsplit
 
-from streamer.config.destinations.base import Destination
+from streamer.config.destinations.base import MEMORY, Destination
 from streamer.config.merge import MergeCfg
 from streamer.config.values import Names
 
@@ -21,7 +21,12 @@ class Settings(Destination):
 
     @property
     def has_quick_commits(self) -> bool:
-        return self.write_mode == "merge_on_read" or self.if_table_exists != "merge"
+        return self.write_mode == "merge_on_read" or self.if_table_exists in ("append", "replace")
+
+    @property
+    def memory(self) -> Destination:
+        """VACUUM leaves a folder with such a name alone, and it goes wherever the table goes."""
+        return self._beside(table=f"{self.name}/{MEMORY[1:]}", partition_by=(), write_mode="copy_on_write")
 
     def check_merge(self, merge: MergeCfg) -> None:
         super().check_merge(merge)

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import field_validator, model_validator
 
-from streamer.config.destinations.base import Destination
+from streamer.config.destinations.base import MEMORY, Destination
 from streamer.config.values import Name, Names, Seconds
 
 _BY_TIME = re.compile(r"(year|month|day|hour)s?\(\s*(.+?)\s*\)", re.IGNORECASE)
@@ -70,6 +70,11 @@ class Settings(Destination):
     @property
     def has_quick_commits(self) -> bool:
         return True
+
+    @property
+    def memory(self) -> Destination:
+        # A folder's orphan files may be removed, so it is never within the table's.
+        return self._beside(table=self.name + MEMORY, partition_by=(), expire_snapshots_after=3600.0)
 
     @property
     def in_catalog(self) -> bool:

@@ -4,6 +4,7 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import PrivateAttr, TypeAdapter, ValidationError, ValidationInfo, model_validator
 
+from streamer.config.destinations import delta
 from streamer.config.destinations.base import Destination
 from streamer.config.store import Store, StoreSettings
 from streamer.core.errors import ConfigError
@@ -53,6 +54,12 @@ class Settings(Destination):
     def store(self) -> StoreSettings:
         assert self._store
         return self._store
+
+    @property
+    def memory(self) -> Destination:
+        """A plain Delta table, within the folder of this one's."""
+        location = f"{self.store.path}/{self.project}/{TableName.parse(self.table)}"
+        return delta.Settings(table=location, connection=self.store.connection).memory
 
     @property
     def project(self) -> str:

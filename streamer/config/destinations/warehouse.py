@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 from pydantic import model_validator
 
-from streamer.config.destinations.base import Destination
+from streamer.config.destinations.base import MEMORY, Destination
 from streamer.config.merge import MergeCfg
 
 # The warehouses allow 255 characters, and Streamer's own tables add a suffix to the target's name.
@@ -55,6 +55,11 @@ class Warehouse(Destination):
     @property
     def table_name(self) -> QualifiedName:
         raise NotImplementedError
+
+    @property
+    def memory(self) -> Destination:
+        quote, is_quoted = self.quote, self.table.endswith(self.quote)
+        return self._beside(table=self.table[:-1] + MEMORY + quote if is_quoted else self.table + MEMORY)
 
     def stored_name(self, name: str) -> str:
         """A configured name without its quotes."""

@@ -37,6 +37,13 @@ def add_rows(state: DecodeState, rows: Rows) -> None:
     """Takes flat or flattened rows."""
     options = state.options
     fields = operation_fields(rows.columns, options)
+    if options.plain_rows:
+        if fields and (not options.is_debezium or fields[0] in (FLATTENED_OP, FLATTENED_DELETED)):
+            reason = f"{shown(fields[0])} is an operation, which a plain export lacks; drop --backfill"
+            state.reject(rows.origins, Fault.BAD_EVENT, reason)
+        else:
+            state.rows.append(rows)
+        return
     if not fields:
         if options.is_debezium and options.require_operation and options.settings.rules == "upsert":
             state.bare_rows.append(replace(rows, ops=np.full(len(rows), CODES[Op.UPDATE])))

@@ -9,7 +9,6 @@ import polars as pl
 from streamer.config.merge import MergeCfg, Rules
 from streamer.config.source import SourceSettings
 from streamer.core.errors import HistoryLost, PipelineError
-from streamer.decode.decoder import Decoder
 from streamer.functions.api.declarations import Function
 from streamer.functions.io.calling import Frames
 from streamer.functions.io.outbox import BadRow, Outbox
@@ -85,8 +84,8 @@ class Deliveries:
         try:
             if adopt:
                 writer.adopt_settings()
-            decoder = Decoder(writer.source, require_operation=writer.require_operation)
-            plan = writer.plan(decoder.decode_frame(_nulls_typed(frame, writer)), transaction_id, whole=True)
+            decoded = writer.decoder().decode_frame(_nulls_typed(frame, writer))
+            plan = writer.plan(decoded, transaction_id, whole=True)
         except PipelineError as error:
             raise PipelineError(f"{writer.table}: {error}") from None
         if plan.rejected:

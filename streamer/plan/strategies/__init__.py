@@ -6,10 +6,11 @@ from streamer.config.source import SourceSettings
 from streamer.plan.strategies.base import WriteStrategy
 from streamer.plan.strategies.change_log import Append, Replace
 from streamer.plan.strategies.custom import CustomMerge
+from streamer.plan.strategies.history import History
 from streamer.plan.strategies.merge import Merge
 from streamer.plan.strategies.soft_delete import SoftDelete
 
-STRATEGIES: dict[str, type[WriteStrategy]] = {each.name: each for each in (Merge, Append, Replace)}
+STRATEGIES: dict[str, type[WriteStrategy]] = {each.name: each for each in (Merge, Append, Replace, History)}
 
 
 def register_strategy(strategy: type[WriteStrategy]) -> None:

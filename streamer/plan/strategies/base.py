@@ -10,6 +10,9 @@ import polars as pl
 from streamer.config.source import SourceSettings
 from streamer.core.position import Position
 from streamer.plan.key_changes import Lookup
+from streamer.plan.order.past import ORDER_COLUMN
+from streamer.plan.order.sequencing import Sequenced
+from streamer.plan.order.stamps import OrderBy, Stamper
 from streamer.plan.spec import Effect, MergeSpec
 from streamer.types.columns import Column
 
@@ -35,6 +38,15 @@ class Changes:
     stored_rows: Callable[[Sequence[str]], pl.DataFrame] | None
     # The columns that are made from metadata alone, so that a delete has their values too.
     refreshed: Collection[str]
+    # The columns whose changes are no news: those that `merge.untracked` names, or that read metadata.
+    untracked: Collection[str] = ()
+    # Gives some columns in the form in which stored and new values are compared.
+    comparable: Callable[[pl.DataFrame], pl.DataFrame] = lambda rows: rows
+    has_rows: Callable[[], bool] = bool
+    # Where the strategy has an `order_by`. Only a history's `frame` then keeps the late changes.
+    sequenced: Sequenced | None = None
+    # The origins of the truncates that the position remembers, so that their deletes need not be.
+    truncates: Sequence[int] = ()
 
 
 class WriteStrategy(ABC):
@@ -53,6 +65,8 @@ class WriteStrategy(ABC):
     replaces: ClassVar[bool] = False
     # A delete leaves its row in the table, and so does a truncate.
     keeps_deleted_rows: ClassVar[bool] = False
+    # It keeps a row for each version of a key, and this column is true in the present one.
+    current_flag: ClassVar[str | None] = None
 
     def __init__(self, source: SourceSettings) -> None:
         self.source = source
@@ -63,6 +77,23 @@ class WriteStrategy(ABC):
     @abstractmethod
     def can_follow(self, stored: str | None, *, is_change_log: bool, whole: bool) -> bool:
         """Whether it may write to rows that the `stored` mode wrote. `whole`: from all of a file or frame."""
+
+    @property
+    def order_by(self) -> OrderBy | None:
+        """None: changes take effect as they arrive, and no order is kept."""
+        return "source" if self.source.merge.order_by == "source" else self.source.order_columns or None
+
+    @property
+    def own_columns(self) -> list[str]:
+        """Those that it fills, beside a change log's."""
+        order = ORDER_COLUMN if self.order_by == "source" else None
+        return list(filter(None, [self.source.merge.soft_delete, order]))
+
+    @property
+    def stamper(self) -> Stamper | None:
+        if (by := self.order_by) is None:
+            return None
+        return Stamper(by, self.source.format == "debezium", has_times=bool(self.current_flag))
 
     @property
     def needs_whole_source(self) -> bool:

@@ -1,6 +1,6 @@
 """Finding the rows of a Delta table that a merge changes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -22,14 +22,30 @@ def row_changes(table: DirectTable, write: Write) -> RowChanges[str]:
     return merge_by_position(
         write,
         table.data.types,
-        _live_matches(table, write.rows.select(write.keys)),
+        _live_matches(table, write.rows.select(write.keys), write.matched_flags),
         lambda path, names, positions: table.data.read_rows(live[path], names, positions),
     )
 
 
-def _live_matches(table: DirectTable, keys: pl.DataFrame) -> Iterator[tuple[str, Matches]]:
+def rows_with(
+    table: DirectTable, columns: Sequence[str], keys: pl.DataFrame, flags: Mapping[str, bool]
+) -> Iterator[pl.DataFrame]:
+    for path, (positions, _) in _live_matches(table, keys, flags):
+        if len(positions):
+            yield table.data.read_rows(table.log.live[path], columns, positions)
+
+
+def _live_matches(
+    table: DirectTable, keys: pl.DataFrame, flags: Mapping[str, bool]
+) -> Iterator[tuple[str, Matches]]:
     live, ranges = table.log.live, integer_ranges(keys) | _text_ranges(keys)
-    paths = [path for path, add in live.items() if not ranges or _may_hold(table, add, ranges)]
+    wanted = {name: str(value).lower() for name, value in flags.items()}
+    paths = [
+        path
+        for path, add in live.items()
+        if all(add["partitionValues"].get(name, value) == value for name, value in wanted.items())
+        and (not ranges or _may_hold(table, add, ranges))
+    ]
     found = table.keys.find(paths, keys, lambda path: table.data.read(live[path], keys.columns))
     return ((path, live_matches(matches, table.deleted_rows(live[path]))) for path, matches in found.items())
 

@@ -21,7 +21,8 @@ def commit(
         start = 0
         for add in table.data.write_files([table.data.for_storing(rows)], partition, full_size):
             count = table.statistics(add)["numRecords"]
-            table.keys.learn(add["path"], rows.slice(start, count).select(keys))
+            if keys:
+                table.keys.learn(add["path"], rows.slice(start, count).select(keys))
             written.append(add)
             start += count
     added = [*table.with_deleted_rows(bitmaps), *written]

@@ -1,9 +1,10 @@
 """Choosing how rows get into a Delta table, and keeping its files and its log in shape."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+import polars as pl
 from deltalake import CommitProperties, DeltaTable, write_deltalake
 
 from streamer.config.destinations.delta import Settings
@@ -15,8 +16,9 @@ from streamer.sinks.delta.columns import whole_rows
 from streamer.sinks.delta.compaction import Compactor
 from streamer.sinks.delta.direct import MOST_FULL_SIZE, DirectTable
 from streamer.sinks.delta.features import unsupported_features
-from streamer.sinks.delta.matching import row_changes
+from streamer.sinks.delta.matching import row_changes, rows_with
 from streamer.sinks.delta.stored_position import maintenance_properties
+from streamer.sinks.lake.key_index import apart_from_flags
 from streamer.storage.delta.schema import arrow_schema
 from streamer.storage.files import Files
 
@@ -114,6 +116,16 @@ class RowWriter:
                 direct.write(write, properties)
         return changes - write.rows.height
 
+    def find(
+        self, table: DeltaTable, columns: Sequence[str], keys: pl.DataFrame
+    ) -> Iterator[pl.DataFrame] | None:
+        """At least the rows with these keys, by the key index. None for what only deltalake can read."""
+        searched, flags = apart_from_flags(keys)
+        if not searched.width or unsupported_features(table):
+            return None
+        self._direct.follow(table, self.version(table))
+        return None if self._direct.has_files_outside else rows_with(self._direct, columns, searched, flags)
+
     def maintain(self, table: DeltaTable, *, force: bool) -> str | None:
         done = []
         if self._last_checkpoint is None:
@@ -173,7 +185,10 @@ class RowWriter:
             changes = row_changes(direct, write)
             with self._compactor.earning(direct):
                 if self.writes_vectors:
-                    merge_on_read.commit(direct, changes, write.keys, properties)
+                    # Most of a history's new files are never searched.
+                    merge_on_read.commit(
+                        direct, changes, () if write.current_flag else write.keys, properties
+                    )
                     return changes.missed, 0
                 return changes.missed, copy_on_write.commit(direct, changes, properties)
 

@@ -106,6 +106,9 @@ class DeltaSink(Sink):
         if self._table is None or self._state.columns is None:
             return
         with translated(self.settings.label):
+            if keys is not None and (found := self._rows.find(self._table, columns, keys)) is not None:
+                yield from found
+                return
             for batch in self._rows.caught_up(self._table).scan(list(columns), _within_range(keys)):
                 yield pl.DataFrame(batch).select(columns)
 
@@ -194,7 +197,7 @@ class DeltaSink(Sink):
         if table is None or write.change.creates:
             columns = write.columns or ()
             properties = maintenance_properties({_CREATING: True})
-            return self._create(schema_for(columns), self._partition_columns(columns), properties)
+            return self._create(schema_for(columns), self._partition_columns(write), properties)
         self._rows.check(table)
         if self._rows.writes_vectors and write.has_input and not has_deletion_vectors_on(table):
             evolve.enable_deletion_vectors(self._rows.caught_up(table))
@@ -242,12 +245,13 @@ class DeltaSink(Sink):
         """Make at most one commit, on that very handle. Returns how many changes found no row."""
         return self._rows.write(table, write, properties)
 
-    def _partition_columns(self, columns: Sequence[Column]) -> list[str]:
-        by_identity = {self.rules.identity(column.name): column.name for column in columns}
+    def _partition_columns(self, write: Write) -> list[str]:
+        by_identity = {self.rules.identity(column.name): column.name for column in write.columns or ()}
         for name in self.settings.partition_by:
             if self.rules.of(name) not in by_identity:
                 raise unknown_partition_column(name, by_identity.values())
-        return [by_identity[self.rules.of(name)] for name in self.settings.partition_by]
+        names = filter(None, [*self.settings.partition_by, write.current_flag])
+        return list(dict.fromkeys(by_identity[self.rules.of(name)] for name in names))
 
     def _stored_values_fit(self, column: Column, dtype: pl.DataType) -> bool:
         # Only long to double can lose a value, and text that gives way to its first value's type.

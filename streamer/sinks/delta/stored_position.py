@@ -102,13 +102,13 @@ def _map_numbers(value: Any, name: str, change: Callable[[str, int], int]) -> An
 
 
 def _outline(position: Position, numbers: dict[str, int]) -> str:
-    """The position without its events and numbers. The numbers are added to `numbers`."""
+    """The position without its numbers, which are added to `numbers`, and without what it can spare."""
 
     def take(name: str, number: int) -> int:
         numbers[name] = number
         return 0
 
-    fields = position.model_dump(mode="json", exclude={"events", "dead_keys"})
+    fields = position.model_dump(mode="json", exclude={"events", "dead_keys", "newest"})
     return json.dumps(_map_numbers(fields, "streamer", take), sort_keys=True, separators=(",", ":"))
 
 

@@ -1,6 +1,6 @@
 """A snapshot's data files and live rows. What was learnt from immutable files is kept between commits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -25,7 +25,7 @@ from streamer.core.ordering import Rows
 from streamer.sinks.iceberg.reading import read_rows
 from streamer.sinks.iceberg.statistics import may_hold
 from streamer.sinks.lake.file_keys import Matches
-from streamer.sinks.lake.key_index import KeyIndex, integer_ranges
+from streamer.sinks.lake.key_index import KeyIndex, apart_from_flags, integer_ranges
 from streamer.sinks.lake.positions import bitmap_of, live_matches, positions_in
 from streamer.storage.parquet import is_native
 
@@ -99,16 +99,17 @@ class SnapshotFiles:
 
     def rows_with(self, names: Sequence[str], keys: pl.DataFrame | None) -> Iterator[pl.DataFrame]:
         """The live rows that have one of `keys`, or all of them."""
-        if keys is None:
-            for file in self.data:
+        searched, flags = apart_from_flags(pl.DataFrame() if keys is None else keys)
+        if not searched.width:
+            for file in self._within_bounds(searched, flags):
                 yield from self.rows(file, names)
         else:
-            for file, matches in self.find(keys.unique()).items():
+            for file, matches in self.find(searched, flags).items():
                 yield from self.rows(file, names, matches.positions)
 
-    def find(self, keys: pl.DataFrame) -> dict[DataFile, Matches]:
-        """The live rows that have one of `keys`."""
-        candidates = {file.file_path: file for file in self._within_bounds(keys)}
+    def find(self, keys: pl.DataFrame, flags: Mapping[str, bool] = {}) -> dict[DataFile, Matches]:
+        """The live rows that have one of `keys`. Those with other `flags` may be left out."""
+        candidates = {file.file_path: file for file in self._within_bounds(keys, flags)}
 
         def read_keys(path: str) -> pl.DataFrame:
             return pl.concat(read_rows(self._io, self._metadata, candidates[path], keys.columns))
@@ -119,11 +120,9 @@ class SnapshotFiles:
                 found[candidates[path]] = live
         return found
 
-    def _within_bounds(self, keys: pl.DataFrame) -> list[DataFile]:
-        files, ranges = (
-            [file for file in self.data if file.record_count and keys.height],
-            integer_ranges(keys),
-        )
+    def _within_bounds(self, keys: pl.DataFrame, flags: Mapping[str, bool]) -> list[DataFile]:
+        files = [file for file in self.data if file.record_count]
+        ranges = integer_ranges(keys) | {name: (value, value) for name, value in flags.items()}
         for column in self._metadata.schema().fields:
             if column.name in ranges:
                 files = [file for file in files if may_hold(file, column, *ranges[column.name])]

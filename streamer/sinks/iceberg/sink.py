@@ -117,8 +117,10 @@ class IcebergSink(Sink):
             transaction = self._table.transaction()
             if columns:
                 evolve.change_columns(transaction, columns)
-        if write and write.change.creates and self.settings.partition_by:
-            evolve.partition(transaction, self.settings.partition_by)
+        if write and write.change.creates:
+            partition_by = dict.fromkeys(filter(None, [*self.settings.partition_by, write.current_flag]))
+            if partition_by:
+                evolve.partition(transaction, list(partition_by))
         draft = Draft(self._entry, transaction, self._memory)
         if write and write.truncate:
             draft.delete_everything()
@@ -188,7 +190,7 @@ def _merge(draft: Draft, write: Write) -> int:
     changes = merge_by_position(
         write,
         [field.name for field in draft.metadata.schema().fields],
-        draft.files.find(write.rows.select(write.keys)).items(),
+        draft.files.find(write.rows.select(write.keys), write.matched_flags).items(),
         lambda file, names, positions: pl.concat(draft.files.rows(file, names, positions)),
     )
     for file, positions in changes.removed.items():

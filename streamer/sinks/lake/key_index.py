@@ -67,6 +67,13 @@ def integer_ranges(keys: pl.DataFrame) -> dict[str, tuple[Any, Any]]:
     return {key.name: (key.min(), key.max()) for key in whole if len(key)}
 
 
+def apart_from_flags(keys: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, bool]]:
+    """The Boolean columns that have one value only skip files, and the others are searched for."""
+    booleans = (key for key in keys.iter_columns() if key.dtype == pl.Boolean and not key.has_nulls())
+    flags = {key.name: bool(key[0]) for key in booleans if key.n_unique() == 1}
+    return keys.drop(flags).unique(), flags
+
+
 class _Name(NamedTuple):
     owner: object
     file: str

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 TICK = "#tick"
 # How many versions the table has with this commit, and the index in _MODES of how it made the last of them.
 _COUNT, _MADE_BY = "#versions", "#made_by"
-_MODES: tuple[Mode | None, ...] = (None, "merge", "append", "replace")
+_MODES: tuple[Mode | None, ...] = (None, "merge", "append", "replace", "history")
 _FOR_EVER_DAYS = 36500
 
 

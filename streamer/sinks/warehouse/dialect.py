@@ -210,6 +210,9 @@ class WarehouseDialect(ABC):
         values = ", ".join(f"{self.selected(column)} AS C{number}" for number, column in enumerate(columns))
         query = f"SELECT {values} FROM {self.target}"
         candidates = [key.unique() for key in keys.iter_columns()] if keys is not None else []
+        flags = [
+            self.quote(key.name) for key in candidates if key.dtype == pl.Boolean and key.to_list() == [True]
+        ]
         for key in sorted(candidates, key=len, reverse=True):
             literals = [literal for value in key.drop_nulls() if (literal := self.literal(value))]
             if len(literals) == key.count():
@@ -218,5 +221,5 @@ class WarehouseDialect(ABC):
                     f"{name} IN ({', '.join(literals[start : start + 1000])})"
                     for start in range(0, len(literals), 1000)
                 ]
-                return [f"{query} WHERE {condition}" for condition in conditions]
-        return [query]
+                return [f"{query} WHERE {' AND '.join([condition, *flags])}" for condition in conditions]
+        return [f"{query} WHERE {' AND '.join(flags)}" if flags else query]

@@ -1,8 +1,10 @@
 """A warehouse's columns. The warehouse's own name for a type decides all else about the column."""
 
+import json
 import re
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from decimal import MAX_PREC, Context, Decimal
 from typing import ClassVar
 
 import msgspec
@@ -63,6 +65,11 @@ class WarehouseRules(ColumnRules, ABC):
 
     def retyped(self, column: Column, native: str) -> Column:
         return replace(self.column(column.name, native), nullable=column.nullable)
+
+    def comparable(self, column: Column, values: pl.Series) -> pl.Series:
+        if column.native not in self.json_types:
+            return values
+        return pl.Series(values.name, [text and _normal_json(text) for text in values], pl.String)
 
     def unfit(self, column: Column, values: pl.Series) -> tuple[pl.Series, str] | None:
         native = native_of(column)
@@ -132,6 +139,15 @@ def has_plain_fields(dtype: pl.Struct) -> bool:
     """Whether a warehouse's struct can have these fields."""
     names = [field.name for field in dtype.fields]
     return 0 < len(names) == len({name.lower() for name in names}) and all(map(_PLAIN_NAME.fullmatch, names))
+
+
+def _normal_json(text: str) -> str:
+    """A warehouse keeps a document's values, but not the order of its fields or how they were spelled."""
+
+    def number(digits: str) -> Decimal:
+        return Decimal(digits).normalize(Context(prec=MAX_PREC))
+
+    return json.dumps(json.loads(text, parse_int=number, parse_float=number), sort_keys=True, default=repr)
 
 
 def _is_json(text: str | None, start: str) -> bool:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.sinks.conformance import SinkConformance
+from tests.sinks.conformance import MergeConformance
 from tests.sinks.iceberg.tables import IcebergUnderTest
 from tests.sinks.sql.behaviour import CustomMerges
 from tests.support.delta import DeltaUnderTest
@@ -11,7 +11,7 @@ from tests.support.writing import Owner
 pytestmark = [pytest.mark.timeout(300), pytest.mark.on_spark]
 
 
-class OnSpark(SinkConformance):
+class OnSpark(MergeConformance):
     @pytest.fixture
     def own(self, table, spark):
         owners = []

@@ -1,0 +1,86 @@
+"""Where in its database's log a Debezium event was written, as text that sorts in that order."""
+
+from collections.abc import Callable
+
+import polars as pl
+
+from streamer.types.sortable import joined, sortable
+
+# Gives a field of the events' `source`.
+Field = Callable[[str], pl.Series]
+
+FIELDS = (
+    *("connector", "snapshot", "sequence", "lsn", "file", "pos", "row", "ts_ms", "ord"),
+    *("commit_lsn", "change_lsn", "event_serial_no", "commit_scn", "scn", "rs_id", "ssn"),
+)
+# A snapshot holds all of the transaction that it names, so it sorts after that one's changes.
+_AFTER_ALL = "~"
+
+
+def positions(field: Field, is_snapshot: pl.Series) -> pl.Series:
+    """Null where an event has none."""
+    connectors = field("connector").cast(pl.String)
+    found = pl.Series(dtype=pl.String).clear(len(connectors))
+    is_one = (connectors == connectors.first()).all(ignore_nulls=False) if connectors.first() else False
+    for connector in connectors.head(1) if is_one else connectors.unique():
+        # Events that do not name their connector show it by their fields.
+        for read in [_READERS[connector]] if connector in _READERS else _READERS.values():
+            own = read(field, is_snapshot)
+            found = own if is_one and connector in _READERS else _filled(found, own, connectors, connector)
+    marks = field("snapshot")
+    # Such a row was read at no position: it has none, or that of an unrelated event.
+    if marks.dtype == pl.String and (is_incremental := marks.eq_missing("incremental")).any():
+        return found.set(is_incremental, None)
+    return found
+
+
+def _filled(found: pl.Series, own: pl.Series, connectors: pl.Series, connector: str | None) -> pl.Series:
+    return own.zip_with(found.is_null() & connectors.eq_missing(connector), found)
+
+
+def _postgres(field: Field, is_snapshot: pl.Series) -> pl.Series:
+    """Transactions are sent as they commit, so an event is never before the commit that `sequence` names."""
+    own = _whole(field("lsn"))
+    sequence = field("sequence").cast(pl.String).str.strip_prefix('["')
+    previous_commit = _whole(sequence.str.splitn('"', 2).struct[0])
+    place = pl.select(pl.max_horizontal(previous_commit, own.alias("own"))).to_series()
+    return joined([sortable(place), sortable(own * ~is_snapshot)])
+
+
+def _mysql(field: Field, is_snapshot: pl.Series) -> pl.Series:
+    file = _whole(field("file").cast(pl.String).str.extract(r"\.(\d+)$"))
+    return joined(map(sortable, [file, _whole(field("pos")), _whole(field("row")).fill_null(0)]))
+
+
+def _sql_server(field: Field, is_snapshot: pl.Series) -> pl.Series:
+    """Its numbers are hex of a fixed width."""
+    commit, change = (field(name).cast(pl.String).str.to_lowercase() for name in ("commit_lsn", "change_lsn"))
+    serial = sortable(_whole(field("event_serial_no")).fill_null(0))
+    return joined([commit, change.fill_null(_AFTER_ALL), serial])
+
+
+def _oracle(field: Field, is_snapshot: pl.Series) -> pl.Series:
+    own = _whole(field("scn"))
+    commit = _whole(field("commit_scn")).fill_null(own)
+    record = field("rs_id").cast(pl.String).str.strip_chars().str.to_lowercase().fill_null("")
+    statement = sortable(_whole(field("ssn")).fill_null(0))
+    return joined([sortable(commit), sortable(own).set(is_snapshot, _AFTER_ALL), record, statement])
+
+
+def _mongodb(field: Field, is_snapshot: pl.Series) -> pl.Series:
+    """A snapshot's time is the connector's, and no place in the log."""
+    return joined(sortable(_whole(field(name))) for name in ("ts_ms", "ord")).set(is_snapshot, None)
+
+
+def _whole(values: pl.Series) -> pl.Series:
+    return values.cast(pl.UInt64, strict=False)
+
+
+_READERS = {
+    "postgresql": _postgres,
+    "mysql": _mysql,
+    "mariadb": _mysql,
+    "sqlserver": _sql_server,
+    "oracle": _oracle,
+    "mongodb": _mongodb,
+}

@@ -1,0 +1,32 @@
+"""Reading a table for its highest order, when `order_by` is switched on or the position has shed it."""
+
+from streamer.core.changes import ORDER, TIME
+from streamer.core.position_parts import Newest
+from streamer.pipeline.memory import Memory
+from streamer.plan.admission import Admission
+from streamer.plan.in_order import order_columns
+from streamer.plan.order.past import BASE_ORDER, stored_orders
+from streamer.plan.order.recent import beyond
+from streamer.plan.strategies.history import VALID_FROM, VALID_TO
+from streamer.sinks.base import Sink
+from streamer.types.casts import cast_exact
+from streamer.types.sortable import sortable
+
+
+def find_newest(table: Admission, sink: Sink, memory: Memory) -> Newest:
+    (names, are_columns), position = order_columns(table), table.position
+    types = {column.name: column.dtype for column in table.columns or ()}
+    times = [table.column_named(name) for name in (VALID_FROM, VALID_TO) if table.strategy.current_flag]
+    stored_times = [name for name in times if name]
+    truncates = position.ordering.truncates if position.ordering else ()
+    newest = Newest(order=max((truncate.order for truncate in truncates), default=""))
+    for rows in sink.read([*names, *stored_times]) if types.keys() >= set(names) else ():
+        orders = stored_orders(rows.select(names), are_columns=are_columns).to_frame()
+        newest = beyond(newest, orders.select(BASE_ORDER))
+        for name in stored_times:
+            newest = beyond(newest, sortable(rows[name]).to_frame(TIME))
+    for notes in memory.remembered(position.memory) if position.memory else ():
+        newest = beyond(newest, notes.select(ORDER).select(BASE_ORDER))
+        for name in stored_times[:1]:
+            newest = beyond(newest, sortable(cast_exact(notes[TIME], types[name])).to_frame(TIME))
+    return newest
