@@ -53,7 +53,8 @@ class MetadataReader:
         sources += [stacked(list(_from_part(envelopes, *part))) for part in self.parts.items()]
         if {"snapshot", "position"}.intersection(self.wanted):
             sources.append(stacked(list(map(_snapshot_flags, envelopes))))
-        found = found.with_columns(each for source in sources for each in aligned(source, found[ORIGIN]))
+        for source in sources:
+            found = found.with_columns(aligned(source, found[ORIGIN]))
         return pl.DataFrame([found[ORIGIN], *(_value(found, name).alias(name) for name in self.wanted)])
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from streamer.core.changes import (
+    IF_PRESENT,
     OP,
     ORDER,
     ORIGIN,
@@ -94,11 +95,18 @@ def splice(
         pl.lit(True).alias(_IS_NEW),
     )
     line = _Line(pl.concat([stored, new], how="diagonal").with_row_index(_STEP), keys, _STEP)
+    if IF_PRESENT in changes:
+        is_conditional = line.mask(IF_PRESENT)
+        stays = ~is_conditional | line.is_among(line.latest(~is_conditional), ~line.mask(_IS_DELETE))
+        line = _Line(line.rows.filter(pl.Series(stays)), keys, _STEP)
     is_delete, is_new, is_version = map(line.mask, (_IS_DELETE, _IS_NEW, _IS_VERSION))
     ties = (line.rows[_BASE] == line.rows[_BASE].shift()).fill_null(False).to_numpy() & ~line.starts
+    has_row = ~line.starts & ~np.roll(is_delete, 1)
+    # Such a delete can never end a version, and its time may be only that of its arrival.
+    is_idle = is_delete & ~has_row & (ties | (line.rows[_BASE] == "").to_numpy())
     rows = line.rows.with_columns(
         *(_filled(line, name, is_delete) for name in flagged_columns(changes) if name in columns),
-        _never_falling(line),
+        _never_falling(line, is_idle),
         _numbers(line, ties, is_new),
     ).with_columns(_JOINED)
 
@@ -106,7 +114,6 @@ def splice(
     differs = np.zeros(rows.height, bool)
     for values in compared.iter_columns():
         differs |= values.ne_missing(values.shift()).to_numpy()
-    has_row = ~line.starts & ~np.roll(is_delete, 1)
     # A stored version stays apart from an equal one before it, unless a change has just made them equal.
     opens = ~is_delete & (~has_row | differs | (is_version & ~np.roll(is_new, 1)))
     bounds = np.append(np.flatnonzero(opens | is_delete | line.starts), rows.height)
@@ -128,8 +135,8 @@ class _Line:
     """Entries put so that each key's are together and in order. A place is an index into that."""
 
     def __init__(self, entries: pl.DataFrame, keys: Sequence[str], among_ties: str) -> None:
-        codes, rows = by_key(entries.select(keys))
-        self.starts: Mask = np.append(True, codes[1:] != codes[:-1])
+        codes, rows = by_key(entries.select(keys)) if entries.height else np.empty((2, 0), np.uint32)
+        self.starts: Mask = np.append(True, codes[1:] != codes[:-1])[: entries.height]
         groups = np.empty(entries.height, np.int64)
         groups[rows] = self.starts.cumsum()
         entries = entries.with_columns(pl.Series(_GROUP, groups))
@@ -163,8 +170,8 @@ def _filled(line: _Line, name: str, is_delete: Mask) -> pl.Series:
     return line.gathered([name], np.where(before >= 0, sources.take(before), -1), is_delete).to_series()
 
 
-def _never_falling(line: _Line) -> pl.Series:
-    times = line.rows[TIME]
+def _never_falling(line: _Line, is_idle: Mask) -> pl.Series:
+    times = line.rows.select(pl.when(pl.Series(~is_idle)).then(TIME)).to_series()
     ranks = times.rank("dense").fill_null(0).to_numpy() + line.rows[_GROUP].to_numpy() * (len(times) + 1)
     return times.gather(line.latest(ranks == np.maximum.accumulate(ranks)))
 

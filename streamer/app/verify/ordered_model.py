@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from streamer.core.changes import (
+    IF_PRESENT,
     ON_ARRIVAL,
     OP,
     OP_TYPE,
@@ -39,7 +40,7 @@ def with_truncates(
 
 def with_lateness(changes: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     """`ORDER` becomes a rank. `changes` are all that their keys have had, as they arrived."""
-    repeats = pl.col(TOMBSTONE).eq_missing(True) & _DELETES.shift(fill_value=False).over(keys)
+    repeats = pl.col(TOMBSTONE).eq_missing(True) & _DELETES.shift(fill_value=True).over(keys)
     changes = changes.filter(~repeats).with_columns(pl.col(ORDER).fill_null("").rank("dense"))
     newest = pl.col(ORDER).cum_max().over(keys)
     return changes.with_columns(
@@ -52,7 +53,11 @@ def versions(
     changes: pl.DataFrame, keys: Sequence[str], tracked: Sequence[str], start: str, end: str
 ) -> pl.DataFrame:
     """`changes` are as `with_lateness` gives them."""
-    steps = changes.sort(ORDER, maintain_order=True).with_row_index(_ROW)
+    steps = changes.sort(ORDER, maintain_order=True)
+    if IF_PRESENT in steps:
+        is_certain = pl.col(IF_PRESENT).ne_missing(True)
+        steps = steps.filter(is_certain | pl.when(is_certain).then(~_DELETES).forward_fill().over(keys))
+    steps = steps.with_row_index(_ROW)
     steps = steps.with_columns(pl.when(~_DELETES).then(name) for name in tracked)
     for name in set(flagged_columns(steps)).intersection(tracked):
         sends = pl.col(unchanged_flag(name)).ne_missing(True) | _DELETES

@@ -175,7 +175,7 @@ class _Replay:
             "Rows keep what `where`, `derive`, `mask` and `soft_delete` said when they last changed.": (
                 self._pipeline.is_shaped or self._pipeline.merge.soft_delete
             ),
-            "Dead letters were replayed, maybe with corrections that the topic lacks.": state.position.settled,
+            "Dead letters were replayed, maybe with corrections of their own.": state.position.settled,
             "A resync deleted rows for which the topic has no delete.": state.position.resync,
             "A late change counts if the delete that it lost to had been forgotten.": self._strategy.stamper,
             "The topic is compacted, so the replay may lack changes that the table has had.": (

@@ -32,37 +32,37 @@ class Neighbours:
 
 
 def without_echoes(
-    frame: pl.DataFrame, keys: Sequence[str], tombstones: Collection[int], late_deletes: Collection[str]
+    frame: pl.DataFrame, keys: Sequence[str], tombstones: Collection[int], deleted: pl.Series
 ) -> pl.DataFrame:
-    """A tombstone that follows its key's delete says nothing more, and must not win where that one lost."""
+    """A tombstone that follows its key's delete says nothing more, and must not win where that one lost.
+
+    `deleted` has the texts of keys whose last record before `frame` was a delete.
+    """
     is_tombstone = np.isin(frame[ORIGIN].to_numpy(), np.asarray(tombstones, np.int64), kind="table")
     if not is_tombstone.any():
         return frame
     concerned = frame.select(*keys, OP).with_row_index(_ROW).with_columns(pl.Series(LATE, is_tombstone))
     concerned = concerned.join(concerned.filter(LATE), keys, "semi", nulls_equal=True, maintain_order="left")
     follows = concerned.select(DELETES.shift().over(keys)).to_series()
-    if late_deletes:
-        follows = follows.fill_null(key_texts(concerned.select(keys)).is_in(list(late_deletes)))
+    if len(deleted):
+        follows = follows.fill_null(key_texts(concerned.select(keys)).is_in(deleted.implode()))
     keeps = np.ones(frame.height, bool)
     keeps[concerned[_ROW].filter(concerned[LATE] & follows).to_numpy()] = False
     return frame.filter(pl.Series(keeps))
 
 
 def awaiting_tombstones(
-    before: Sequence[str],
-    frame: pl.DataFrame,
-    keys: Sequence[str],
-    is_last: pl.Series,
-    tombstones: Sequence[int],
+    before: Sequence[str], keys: pl.DataFrame, late_deletes: pl.DataFrame, tombstones: Sequence[int]
 ) -> tuple[str, ...]:
-    """The texts of the keys whose last record, now or `before`, was a late delete."""
-    waiting = pl.Series(before, dtype=pl.String)
+    """The texts of the keys whose last record was a late delete: `before`, or among a batch's `keys`."""
     if before:
-        texts = key_texts(frame.select(keys))
-        waiting = waiting.filter(~waiting.is_in(texts.filter(texts.is_in(before)).implode()))
-    last = frame.filter(is_last & frame[LATE], DELETES)
-    last = last.filter(~(pl.col(ORIGIN) + 1).is_in(tombstones)) if last.height and tombstones else last
-    return (*waiting, *key_texts(last.tail(_MOST_LATE_DELETES).select(keys)))[-_MOST_LATE_DELETES:]
+        texts = key_texts(keys)
+        passed = set(texts.filter(texts.is_in(before)))
+        before = [text for text in before if text not in passed]
+    if not late_deletes.height:
+        return tuple(before)
+    last = late_deletes.filter(~(pl.col(ORIGIN) + 1).is_in(pl.Series(tombstones, dtype=pl.Int64).implode()))
+    return (*before, *key_texts(last.tail(_MOST_LATE_DELETES).select(keys.columns)))[-_MOST_LATE_DELETES:]
 
 
 def judged(frame: pl.DataFrame, keys: Sequence[str], stored: pl.DataFrame, pairs: Neighbours) -> pl.DataFrame:

@@ -8,9 +8,9 @@ import polars as pl
 from streamer.core.changes import ON_ARRIVAL, OP, ORDER, ORIGIN, TIME, Op
 from streamer.core.position_parts import Newest
 from streamer.plan.order.late import DELETES, LATE, Neighbours, awaiting_tombstones, judged, without_echoes
-from streamer.plan.order.past import Past
+from streamer.plan.order.past import GONE, Past
 from streamer.plan.order.recent import Recent, beyond
-from streamer.types.sortable import sortable
+from streamer.types.sortable import key_texts, sortable
 
 
 @dataclass(frozen=True)
@@ -34,44 +34,43 @@ def sequence(
 ) -> Sequenced:
     keys, is_old_key = past.keys, frame[OP].eq_missing(Op.MOVED_FROM.value)
     old_keys, arrived = frame.filter(is_old_key), frame.filter(~is_old_key) if is_old_key.any() else frame
-    changes = without_echoes(arrived, keys, tombstones, newest.late_deletes)
-    marks = changes.select(*keys, ORDER)
-    if past.current_flag:
-        marks = marks.with_columns(sortable(changes[TIME]))
-    doubtful = recent.doubtful(marks, keys)
-    if changes[OP].has_nulls():
-        doubtful = changes.select(keys).unique()
-    elif past.truncates:
-        emptied = changes.filter(pl.col(ORDER) <= max(truncate.order for truncate in past.truncates))
-        doubtful = pl.concat([doubtful, emptied.select(keys)]).unique()
+    changes = without_echoes(arrived, keys, tombstones, pl.Series(newest.late_deletes, dtype=pl.String))
+    doubtful = _doubtful(changes, past, recent)
+    stored = past.newest(doubtful)
+    if stored[GONE].any():
+        changes = without_echoes(changes, keys, tombstones, key_texts(stored.filter(GONE).select(keys)))
 
     pairs = Neighbours(changes, keys)
-    changes = judged(changes, keys, past.newest(doubtful), pairs)
-    waiting = newest.late_deletes
-    if waiting or changes[LATE].any():
-        # An echo is gone from the changes, but it still ends the wait.
-        is_last = pl.Series(pairs.is_last)
-        echoed = arrived.join(changes, ORIGIN, "anti") if arrived.height > changes.height else arrived.clear()
-        seen = pl.concat([changes, echoed.with_columns(pl.lit(False).alias(LATE))])
-        is_last = pl.concat([is_last, pl.repeat(False, echoed.height, eager=True)])
-        waiting = awaiting_tombstones(waiting, seen, keys, is_last, tombstones)
+    changes = judged(changes, keys, stored, pairs)
+    last = changes.filter(pl.Series(pairs.is_last) & changes.select(DELETES).to_series())
+    waiting = awaiting_tombstones(newest.late_deletes, arrived.select(keys), last.filter(LATE), tombstones)
     if changes[LATE].any():
-        last_deletes = changes.filter(~pl.col(LATE)).filter(DELETES, pl.struct(keys).is_last_distinct())
-    else:
-        last_deletes = changes.filter(pl.Series(pairs.is_last) & changes.select(DELETES).to_series())
-    marks = marks.with_columns(changes[ORDER])
-    whole = changes
-    if old_keys.height:
-        whole = _with_old_keys(changes, old_keys)
+        last = changes.filter(~pl.col(LATE)).filter(DELETES, pl.struct(keys).is_last_distinct())
+    marks = _marks(changes, past)
     return Sequenced(
-        whole,
+        _with_old_keys(changes, old_keys) if old_keys.height else changes,
         past,
         doubtful,
-        last_deletes,
+        last,
         marks,
         beyond(newest, marks).replace(late_deletes=waiting),
         bool(changes[ON_ARRIVAL].any()),
     )
+
+
+def _marks(changes: pl.DataFrame, past: Past) -> pl.DataFrame:
+    return changes.select(*past.keys, ORDER, *([sortable(changes[TIME])] if past.current_flag else []))
+
+
+def _doubtful(changes: pl.DataFrame, past: Past, recent: Recent) -> pl.DataFrame:
+    if changes[OP].has_nulls():
+        # A backfill's row loses to a delete of any order.
+        return changes.select(past.keys).unique()
+    doubtful = recent.doubtful(_marks(changes, past), past.keys)
+    if not past.truncates:
+        return doubtful
+    emptied = changes.filter(pl.col(ORDER) <= max(truncate.order for truncate in past.truncates))
+    return pl.concat([doubtful, emptied.select(past.keys)]).unique()
 
 
 def _with_old_keys(changes: pl.DataFrame, old_keys: pl.DataFrame) -> pl.DataFrame:
