@@ -1,5 +1,6 @@
 import pytest
 
+from tests.order.shop import OrderShop
 from tests.support.delta import DeltaUnderTest
 from tests.support.writing import Owner
 
@@ -20,3 +21,9 @@ def own(table):
     yield make
     for owner in owners:
         owner.writer.close()
+
+
+@pytest.fixture
+def shop(tmp_path, kafka, unique_name):
+    with OrderShop(tmp_path, kafka, unique_name) as deployment:
+        yield deployment
