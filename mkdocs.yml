@@ -27,6 +27,10 @@ nav:
   - Guides:
       - guides/postgres.md
       - guides/personal-data.md
+      - guides/history.md
+      - guides/bad-records.md
+      - guides/backfill.md
+      - guides/lost-slot.md
       - guides/files.md
       - guides/functions.md
       - guides/custom-merges.md
@@ -36,6 +40,7 @@ nav:
   - Concepts:
       - concepts/guarantees.md
       - concepts/merging.md
+      - concepts/order.md
       - concepts/tables.md
       - concepts/architecture.md
   - Reference:

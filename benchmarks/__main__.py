@@ -9,7 +9,7 @@ import sys
 import time
 import traceback
 
-from benchmarks import in_process, race, shaping, throughput, tuning
+from benchmarks import in_process, order, race, shaping, throughput, tuning
 from benchmarks.arena import Arena
 
 
@@ -33,6 +33,8 @@ SUITES = {
         tuning.tune_spark,
         tuning.tune_flink,
         shaping.shaping,
+        order.order,
+        order.history,
         throughput.release,
         throughput.encodings,
         throughput.backlog,

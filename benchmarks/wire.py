@@ -28,7 +28,9 @@ def envelopes(workload, start, count):
     events = workload.history.slice(start, count)
     row = pl.lit(workload.values(events["key"], events["serial"]).to_struct())
     deleted, time = pl.col("op") == "d", pl.col("serial") + rows.EPOCH_MS
+    sequence = pl.format('["{}","{}"]', pl.col("serial") // 4 * 4 * 184 - 48, pl.col("serial") * 184)
     source = pl.struct(
+        **({"sequence": sequence} if workload.sequences else {}),
         connector=pl.lit("postgresql"),
         db=pl.lit("shop"),
         name=pl.lit("public"),

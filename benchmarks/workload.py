@@ -27,6 +27,8 @@ class Workload:
     wide: bool = False
     tombstones: bool = True
     seed: int = 1
+    # Whether `source` has Postgres's `sequence`, which only an order reads.
+    sequences: bool = False
 
     def __str__(self):
         keys = f"{'recent' if self.recent else 'scattered'} {'UUID' if self.uuids else 'integer'} keys"

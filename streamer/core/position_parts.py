@@ -44,9 +44,8 @@ class Ordering(Stored):
     eras: dict[str, int] = {}
     snapshot: Snapshot | None = None
     truncates: tuple[Truncate, ...] = ()
-    # When a change without an order of its own last took effect, in epoch milliseconds. So did all those
-    # before `order_by` was set.
-    unordered_at: int = 0
+    # The sequence of the last commit with a change that had no order, as none had before `order_by` was set.
+    unordered_in: int = 0
 
 
 class Newest(Stored):
@@ -68,8 +67,8 @@ class MemoryMark(Stored):
 
 
 class Resync(Stored):
-    # Epoch milliseconds.
-    began_at: int
+    # The sequence of the commit that marked its start.
+    began_in: int
     # The keys that the memory has seen after this commit of its own count.
     since: int
     # The topics whose snapshot has ended.

@@ -15,6 +15,7 @@ from streamer.kafka.scan import scan_topic
 
 # A record's topic, partition and offset.
 Place = tuple[str, int, int]
+_NUMBERS = ("sequence", "commit_time")
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,9 @@ class DeadLetter:
     record: Record
     # The original's, as its header has it.
     timestamp: str = ""
-    # The epoch millisecond of the commit that was to pass it, and its topic's id. Old letters lack both.
+    # The sequence and the epoch millisecond of the commit that was to pass it, and its topic's id. Letters
+    # of the first release have none of these.
+    sequence: int | None = None
     commit_time: int | None = None
     topic_id: str | None = None
 
@@ -79,7 +82,9 @@ def read_copies(settings: Settings, cluster: Cluster) -> Iterator[DeadLetter]:
         origin = tuple(facts.get(name, "") for name in ("table", "topic", "partition", "offset", "timestamp"))
         if all(origin):
             table, source, partition, offset, timestamp = origin
-            commit_time = int(facts["commit_time"]) if facts.get("commit_time", "").isdecimal() else None
+            numbers = {
+                name: int(text) for name, text in facts.items() if name in _NUMBERS and text.isdecimal()
+            }
             yield DeadLetter(
                 table,
                 source,
@@ -89,7 +94,8 @@ def read_copies(settings: Settings, cluster: Cluster) -> Iterator[DeadLetter]:
                 facts.get("omitted"),
                 record,
                 timestamp,
-                commit_time,
+                numbers.get("sequence"),
+                numbers.get("commit_time"),
                 facts.get("topic_id"),
             )
 

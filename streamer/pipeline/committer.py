@@ -172,7 +172,8 @@ class Committer:
             keep_values=self._pipeline.keeps_bad_values,
             keep_keys=self._pipeline.keeps_bad_keys,
             commit={
-                each.topic: {"commit_time": time} | ({"topic_id": each.topic_id} if each.topic_id else {})
+                each.topic: {"sequence": self.writer.position.sequence + 1, "commit_time": time}
+                | ({"topic_id": each.topic_id} if each.topic_id else {})
                 for each in end.each
             },
         )

@@ -10,7 +10,7 @@ from streamer.config.settings import Settings
 from streamer.config.start import Start
 from streamer.core.changes import ChangeBatch
 from streamer.core.errors import ConfigError
-from streamer.core.position import Position, now_ms
+from streamer.core.position import Position
 from streamer.core.position_parts import Ordering, Resync
 from streamer.pipeline.committer import Committer
 from streamer.pipeline.context import Context
@@ -73,7 +73,7 @@ def reset(
         plan = writer.plan(ChangeBatch(), transaction_id)
         marked = None if to is not None and position.is_resyncing else writer.position.resync
         if resync:
-            marked = Resync(began_at=now_ms(), since=position.memory.through if position.memory else 0)
+            marked = Resync(began_in=sequence, since=position.memory.through if position.memory else 0)
         writer.commit(plan, transaction_id, topic=cursor, epoch=epoch, sequence=sequence, resync=marked)
         committer.announce()
 

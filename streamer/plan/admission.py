@@ -24,7 +24,7 @@ from streamer.core.changes import (
     Rejections,
 )
 from streamer.core.errors import REBUILD, PipelineError, SettingsChanged
-from streamer.core.position import Position, now_ms
+from streamer.core.position import Position
 from streamer.core.position_parts import Newest, Ordering
 from streamer.plan import document_ids, key_forms
 from streamer.plan.fit import fit
@@ -156,8 +156,8 @@ class Admission:
             return fitted.frame, ordering, Rejections()
         columns = [fitted.columns.get(self.rules.of(name)) for name in self.source.order_columns]
         if ordering is None or ordering.by != stamper.by:
-            began = now_ms() if self.columns is not None else 0
-            ordering = (ordering or Ordering(by=())).replace(by=stamper.by, unordered_at=began)
+            began = self.position.sequence if self.columns is not None else 0
+            ordering = (ordering or Ordering(by=())).replace(by=stamper.by, unordered_in=began)
         if columns and all(columns):
             ordering = ordering.replace(kinds=self._order_kinds(filter(None, columns), ordering.kinds))
         for name in fitted.ignored:

@@ -55,7 +55,7 @@ def put_in_order(
             if ordering.by == "source" and not table.replay:
                 _check_era(table, frame)
         if sequenced.has_unordered and ordering.by:
-            ordering = ordering.replace(unordered_at=now_ms())
+            ordering = ordering.replace(unordered_in=position.sequence + 1)
         deletes = frame.filter(DELETES) if is_history else sequenced.last_deletes.drop(TIME, strict=False)
         notes = (notes_of(deletes.filter(is_record), admitted.keys, Kind.DELETED),)
         if not is_history:

@@ -9,7 +9,7 @@ from streamer.config.source import SourceSettings
 from streamer.core.changes import ChangeBatch, data_columns
 from streamer.core.errors import REBUILD, PipelineError, SettingsChanged
 from streamer.core.naming import snake_case
-from streamer.core.position import Position, now_ms, today
+from streamer.core.position import Position, today
 from streamer.core.position_parts import Ordering
 from streamer.plan.order.stamps import OrderBy
 from streamer.plan.strategies.base import WriteStrategy
@@ -84,7 +84,7 @@ class StoredSettings:
         if position.ordering and (is_rekeyed or self._is_reordered):
             # Stored positions keep their eras.
             ordering = Ordering(
-                by=self.strategy.order_by or (), eras=position.ordering.eras, unordered_at=now_ms()
+                by=self.strategy.order_by or (), eras=position.ordering.eras, unordered_in=position.sequence
             )
             memory = position.memory and position.memory.replace(
                 void=((1, position.memory.through, today()),)

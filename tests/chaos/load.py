@@ -2,6 +2,7 @@
 
 import json
 import logging
+import random
 import threading
 
 from confluent_kafka import Producer
@@ -17,13 +18,29 @@ _BAD_EVERY = 500
 _KEYS = 2000
 
 
-class Load:
-    """It ends by itself after `seconds`."""
+def _whole_event(rng):
+    """Of few keys and values, so that late events often meet a newer change, or one that altered nothing."""
+    row = {"op": "u", "a": rng.randrange(2), "b": "text", "c": 0.5}
+    return {"id": rng.randrange(_KEYS // 10), **({"op": "d"} if rng.random() < 0.25 else row)}
 
-    def __init__(self, bootstrap, topics, seed, per_topic_per_second, seconds):
+
+class Load:
+    """It ends by itself after `seconds`. Topics that are `disordered` get late and repeated events."""
+
+    def __init__(self, bootstrap, topics, seed, per_topic_per_second, seconds, disordered=()):
         self._step = max(round(per_topic_per_second * _TICK), 1)
         self._length = self._step * round(seconds / _TICK)
         self._histories = {topic: history(f"{seed} {topic}", self._length, _KEYS) for topic in topics}
+        self._serials = dict.fromkeys(topics, range(self._length))
+        for topic in disordered:
+            rng = random.Random(f"{seed} {topic}")
+            self._histories[topic] = [_whole_event(rng) for _ in range(self._length)]
+            late = sorted(
+                range(self._length), key=lambda n, rng=rng: n + rng.choice([0, 0, rng.randrange(600)])
+            )
+            self._serials[topic] = [
+                rng.choice(late[:at]) if at and at % 9 == 0 else n for at, n in enumerate(late)
+            ]
         self._producer = Producer(
             {"bootstrap.servers": bootstrap, "enable.idempotence": True, "log_level": 0},
             logger=logging.getLogger(__name__),
@@ -49,7 +66,7 @@ class Load:
     def _produce(self):
         for first in range(0, self._length, self._step):
             for topic, events in self._histories.items():
-                for serial in range(first, first + self._step):
+                for serial in self._serials[topic][first : first + self._step]:
                     self._send(topic, events[serial], serial)
             self._producer.poll(0)
             if self._stop.wait(_TICK):

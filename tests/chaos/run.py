@@ -40,7 +40,9 @@ def run(folder, s3, seed, count, write_mode=None, report=print):
         for _ in range(WORKERS):
             fleet.start()
         seconds = 300 + 20 * count
-        load = stack.enter_context(Load(kafka.bootstrap, topics, seed, _EVENTS_PER_TABLE_PER_SECOND, seconds))
+        disordered = [table.topic for table in tables if table.ordered]
+        load = Load(kafka.bootstrap, topics, seed, _EVENTS_PER_TABLE_PER_SECOND, seconds, disordered)
+        stack.enter_context(load)
         fleet.wait_until(lambda: all(worker.is_ready() for worker in fleet.running), "the workers")
 
         Faults(seed, fleet, kafka, gate, disk).inflict(kinds, report)
@@ -83,7 +85,12 @@ def _check(deployment, tables):
         verdict.check_commits(table, records, logged, events)
         verdict.check_dead_letters(table, records, origins)
         commits += len(logged)
-    return {"commits": commits, "events sent again": len(events) - commits, "dead letters": len(origins)}
+    return {
+        "commits": commits,
+        "events sent again": len(events) - commits,
+        "dead letters": len(origins),
+        "late events": sum(event["late_events"] for event in events),
+    }
 
 
 def _origin(headers):

@@ -28,7 +28,7 @@ def event(sequence, first, last):
 def test_every_kind_of_fault_leaves_every_table_right(tmp_path, s3):
     figures = run(tmp_path, s3, seed=1, count=len(KINDS))
     assert figures["faults"].keys() == set(KINDS)
-    assert figures["commits"] > 12 and figures["dead letters"] >= 12
+    assert figures["commits"] > 12 and figures["dead letters"] >= 12 and figures["late events"]
 
 
 def test_a_seed_fixes_the_faults():

@@ -17,13 +17,14 @@ RULES = {rule["alert"]: rule for rule in YAML(typ="safe").load(ALERTS)["groups"]
 
 
 class Case(NamedTuple):
-    """Values in promtool's notation, one a minute. Trouble has fired at minute 30; calm never does."""
+    """Values in promtool's notation, one a minute. Trouble has fired at `minute`; calm never does."""
 
     metric: str
     labels: dict
     trouble: str
     calm: str
     value: str = ""
+    minute: int = 30
 
 
 TABLE, FUNCTION = {"table": "orders"}, {"function": "shop/revenue"}
@@ -36,6 +37,9 @@ CASES = {
     "StreamerTableRetrying": Case("streamer_retries_total", TABLE, "0+2x40", "0x9 3 6 9x30"),
     "StreamerTableContended": Case("streamer_conflicts_total", TABLE, "0+1x40", "0x9 1x9 2x30"),
     "StreamerDeadLetters": Case("streamer_dead_letters_total", TABLE, "0x20 1x20", "7x9 0x30"),
+    "StreamerDeadLettersOpen": Case(
+        "streamer_dead_letters_open", TABLE, "2x600 _x7 2x900", "2x1400 0x100", minute=1450
+    ),
     "StreamerColumnsIgnored": Case("streamer_ignored_columns_total", TABLE, "0x20 1x20", "7x9 0x30"),
     "StreamerValuesLost": Case("streamer_lost_values_total", TABLE, "0x20 1x20", "7x9 0x30"),
     "StreamerFunctionFailed": Case("streamer_function_failed", FUNCTION, "0x20 1x20", "0x40"),
@@ -75,14 +79,15 @@ def check(folder, name, inputs, alerts_by_minute):
 
 @pytest.mark.parametrize("name", RULES)
 def test_it_fires(name, tmp_path):
-    check(tmp_path, name, [series(CASES[name], CASES[name].trouble)], {1: [], 30: [expected_alert(name)]})
+    case = CASES[name]
+    check(tmp_path, name, [series(case, case.trouble)], {1: [], case.minute: [expected_alert(name)]})
 
 
 @pytest.mark.parametrize("name", RULES)
 def test_it_stays_quiet(name, tmp_path):
     case = CASES[name]
     inputs = [series(case, case.calm), series(case, case.trouble, job="another")]
-    check(tmp_path, name, inputs, {minute: [] for minute in range(40)})
+    check(tmp_path, name, inputs, {minute: [] for minute in range(case.minute - 30, case.minute + 10)})
 
 
 def test_all_is_down_only_once_the_last_worker_fails(tmp_path):

@@ -1,6 +1,7 @@
 """A deployment that is sent the records of `events.py`."""
 
 import json
+import logging.handlers
 import os
 import re
 import shlex
@@ -10,11 +11,29 @@ from pathlib import Path
 
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
+from typer.testing import CliRunner
 
+from streamer.cli.main import build_app
+from streamer.config.loading import load_settings
+from streamer.core.errors import ConfigError, StreamerError
 from streamer.core.records import Record
+from streamer.pipeline.worker import Worker
 from tests.pipeline.conftest import Shop
 from tests.support.guides import block_of
 from tests.support.service import ROOT
+
+
+def in_process(*arguments, input=None):
+    """A command without the seconds that starting a program takes."""
+    arguments = list(map(str, arguments))
+    result = CliRunner().invoke(build_app([]), arguments, input=input)
+    if isinstance(error := result.exception, StreamerError):
+        return subprocess.CompletedProcess(
+            arguments, 1 + isinstance(error, ConfigError), result.stdout, str(error)
+        )
+    if error and not isinstance(error, SystemExit):
+        raise error
+    return subprocess.CompletedProcess(arguments, result.exit_code, result.stdout, result.stderr)
 
 
 class OrderShop(Shop):
@@ -23,6 +42,21 @@ class OrderShop(Shop):
 
     def values(self, column="v"):
         return {row["id"]: row[column] for row in self.table.rows() if row.get("_current", True)}
+
+    def command(self, name, *arguments, input=None):
+        return in_process(name, self.config, *arguments, input=input)
+
+    def run_until_idle(self, expect=0):
+        """Returns what it logged."""
+        logged = logging.handlers.BufferingHandler(10_000)
+        logging.getLogger("streamer").addHandler(logged)
+        try:
+            has_succeeded = Worker(load_settings(self.config, ())).run_until_idle()
+        finally:
+            logging.getLogger("streamer").removeHandler(logged)
+        text = "\n".join(record.getMessage() for record in logged.buffer)
+        assert (has_succeeded, "Unexpected" in text) == (not expect, False), text
+        return text
 
     def succeed(self, *arguments, expect=0, **options):
         """Returns all that the command printed."""
@@ -64,16 +98,15 @@ class OrderShop(Shop):
         return subprocess.run(command, capture_output=True, cwd=ROOT, timeout=100).returncode == -9
 
 
-def follow(page, containing, folder, **environment):
+def follow(page, containing, folder, input="", replacing=("", ""), **environment):
     """Run a guide's block of commands in a shell. Returns what it printed."""
-    script = re.sub(r"(?m)^ +", "", block_of(page, "sh", containing))
+    script = re.sub(r"(?m)^ +", "", block_of(page, "sh", containing)).replace(*replacing)
     program = f'streamer() {{ {shlex.quote(sys.executable)} -m streamer "$@"; }}\n'
-    answers = environment.pop("input", "")
     done = subprocess.run(
         ["bash", "-ec", program + script],
         cwd=Path(folder),
         env=os.environ | environment,
-        input=answers,
+        input=input,
         capture_output=True,
         text=True,
         timeout=100,

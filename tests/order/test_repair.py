@@ -14,10 +14,10 @@ from deltalake import DeltaTable
 
 from tests.order import model
 from tests.order.events import DEBEZIUM, event, tombstone, truncate, versions
-from tests.order.shop import follow
+from tests.order.shop import follow, in_process
 from tests.support.dying import WRITE
 from tests.support.guides import block_of
-from tests.support.service import check_announced, metric, send, streamer
+from tests.support.service import check_announced, metric, send
 
 LAST = {"snapshot": "last"}
 
@@ -72,7 +72,9 @@ def test_bad_records_leave_the_end_to_the_user(shop):
     )
     letters = shop.corrected(lambda value: value.replace('"bad"', "7"))
     assert "1 landed, 1 left open" in shop.succeed("replay", "--from", letters, expect=1)
-    assert "1 rows were deleted" in shop.succeed("resync", "orders", "--finish", "--yes")
+    assert "1 rows were deleted" in follow(
+        "docs/guides/lost-slot.md", "--finish", shop.folder, input="y\n", replacing=("customers", "orders")
+    )
     assert "1 no longer needed" in shop.succeed("replay", "--from", letters)
     assert shop.values("n") == {1: 1, 2: 7}
     assert "no resync under way" in shop.succeed("resync", "orders", "--finish", expect=2)
@@ -174,6 +176,6 @@ def test_a_backfill_revives_no_truncated_row_and_takes_no_operations(shop):
 
 
 def run(*arguments, expect=0):
-    result = streamer(*arguments)
+    result = in_process(*arguments)
     assert result.returncode == expect, result.stderr
     return result.stdout + result.stderr

@@ -43,7 +43,7 @@ def test_the_guide(shop):
     assert "1 landed, 1 of the file's not open" in follow(GUIDE, "--from", shop.folder)
     shop.send([row("i", 4, quantity="never")])
     shop.run_until_idle()
-    assert "is no" in shop.succeed("replay", expect=1)
+    assert "does not fit" in shop.succeed("replay", expect=1)
     status = json.loads(shop.succeed("status", "--output", "jsonl"))
     assert (status["dead_letters"], status["open_dead_letters"]) == (3, 1)
     assert "1 discarded" in follow(GUIDE, "--discard", shop.folder)

@@ -42,13 +42,16 @@ _COLUMNS = """
 """
 
 
-def differences(database, table, path):
-    """Sentences on how the Delta table at `path` differs from `table`; none if they are equal."""
+def differences(database, table, path, beside=()):
+    """Sentences on how the Delta table at `path` differs from `table`; none if they are equal.
+
+    `beside` are the columns that only the Delta table has.
+    """
     if not DeltaTable.is_deltatable(str(path)):
         return [f"{table}: there is no Delta table"]
     columns = database.execute(_COLUMNS, [table]).fetchall()
     names = [name for name, _, _ in columns]
-    frame = pl.read_delta(str(path))
+    frame = pl.read_delta(str(path)).drop(beside)
     if sorted(frame.columns) != sorted(names):
         return [f"{table}: only one side has {set(frame.columns) ^ set(names)}"]
     mappings = [_mapping(database, sql_type) for _, sql_type, _ in columns]

@@ -129,7 +129,7 @@ class OrderConformance:
         mode = "history" if kind == "history" else "merge"
         writer = (owner := own(source, if_table_exists=mode)).writer
         owner.write(*(event("c", id, id, v="old") for id in (1, 2, 3)))
-        writer.commit(writer.plan(ChangeBatch(), "mark"), "mark", resync=Resync(began_at=0, since=0))
+        writer.commit(writer.plan(ChangeBatch(), "mark"), "mark", resync=Resync(began_in=0, since=0))
         own(source, if_table_exists=mode).write(event("r", 1, 9, v="old"), event("r", 3, 9, v="new"))
         writer = own(source, if_table_exists=mode).writer
         keys, rows = unseen_keys(writer)

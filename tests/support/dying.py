@@ -2,7 +2,7 @@
 
     python -m tests.support.dying before:streamer.pipeline.writer:Writer.commit:2 run CONFIG
 
-dies before the second call of that function; `after:` dies when the call has returned.
+dies before the second call of that function; `after:` dies when the second has returned.
 """
 
 import importlib
@@ -25,11 +25,10 @@ def arm(point):
     original, calls = getattr(holder, name), itertools.count(1)
 
     def dying(*arguments, **options):
-        chosen = next(calls) == int(nth)
-        if chosen and when == "before":
+        if when == "before" and next(calls) == int(nth):
             os.kill(os.getpid(), signal.SIGKILL)
         result = original(*arguments, **options)
-        if chosen:
+        if when == "after" and next(calls) == int(nth):
             os.kill(os.getpid(), signal.SIGKILL)
         return result
 

@@ -137,7 +137,7 @@ class Landing:
         records, resync = {}, self._writer.position.resync
         for letter in letters:
             corrected = (self._request.only or {}).get(letter.place)
-            if resync and letter.sent_at < resync.began_at:
+            if resync and (letter.last.sequence or 0) <= resync.began_in:
                 fate, tense = (
                     (Fate.NEEDLESS, "has replaced") if resync.finished else (Fate.OPEN, "is replacing")
                 )
@@ -168,7 +168,7 @@ class Landing:
             return "and without `merge.order_by` it could overwrite a newer row"
         if letter.sent_at < now_ms() - writer.source.merge.remember_deletes * 1000:
             return "and deletes since then are older than `merge.remember_deletes`"
-        if (ordering.unordered_at >= letter.sent_at) if ordering else writer.state.columns:
+        if ordering.unordered_in >= (letter.last.sequence or 1) if ordering else writer.state.columns:
             return "and some of those had no order"
         return None
 

@@ -65,6 +65,14 @@ groups:
           summary: Records for {{ $labels.table }} went to the dead-letter topic.
           runbook_url: docs/guides/operations.md#streamerdeadletters
 
+      - alert: StreamerDeadLettersOpen
+        expr: max by (namespace, job, table) (max_over_time(streamer_dead_letters_open{job="streamer"}[10m])) > 0
+        for: 1d
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.table }} has had open dead letters for a day, and lacks their changes.'
+          runbook_url: docs/guides/operations.md#streamerdeadlettersopen
+
       - alert: StreamerColumnsIgnored
         expr: sum by (namespace, job, table) (increase(streamer_ignored_columns_total{job="streamer"}[1h])) > 0
         labels: {severity: warning}
