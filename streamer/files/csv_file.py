@@ -17,6 +17,7 @@ from streamer.files.csv_columns import ColumnChooser, Reading
 from streamer.files.csv_layout import find_header, records
 from streamer.files.csv_nested import not_nested, read_nested
 from streamer.files.csv_spellings import SpellingSurvey
+from streamer.files.csv_postgres import holds_bytes, read_bytes, respelled
 from streamer.files.csv_types import ColumnSurvey
 from streamer.files.input_file import InputFile
 from streamer.files.reader import BadRecord, Hints, Limits, TextChunk, TextRecord, fold, in_runs, text_size
@@ -62,6 +63,13 @@ class CsvChunk(TextChunk):
             yield BadRecord(bad[row]) if row in bad else values
 
 
+def _read_whole(cells: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """The types that no text stands in for."""
+    if not holds_bytes(dtype):
+        return read_nested(respelled(cells, dtype), dtype)
+    return read_bytes(cells if dtype == pl.Binary else _read_whole(cells, pl.List(pl.String)))
+
+
 class CsvReader:
     def __init__(self, file: InputFile, hints: Hints) -> None:
         self._file = file
@@ -91,8 +99,8 @@ class CsvReader:
             named = zip(self._header.names, columns, strict=True)
             cells = [self._finish(column.alias(name)) for name, column in named if name]
             for place, texts in enumerate(cells):
-                if (dtype := self._readings[texts.name].dtype).is_nested():
-                    cells[place] = read_nested(texts, dtype)
+                if (dtype := self._readings[texts.name].dtype).is_nested() or dtype == pl.Binary:
+                    cells[place] = _read_whole(texts, dtype)
                     bad = misfits(texts, cells[place])
                     if self._op_place is not None:
                         # A merged delete needs only its key.
@@ -112,7 +120,9 @@ class CsvReader:
             return cells
         # Some programs quote every cell, and only text can be empty.
         cells = cells.replace("", None)
-        return reading.spelling.rewrite(cells).fill_null(cells) if reading.spelling else cells
+        if reading.spelling:
+            return reading.spelling.rewrite(cells).fill_null(cells)
+        return cells if reading.dtype.is_nested() else respelled(cells, reading.dtype)
 
     def _choose_readings(self) -> dict[str, Reading]:
         names = self._header.names

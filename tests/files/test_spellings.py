@@ -190,11 +190,36 @@ def test_a_declared_spelling_is_the_only_one_besides_iso(work):
 
 def test_a_list_is_written_as_json_and_the_reason_says_so(work):
     work.apply(work.write([{"op": "i", "id": id, "a": ["x"]} for id in (8, 9)], "first.jsonl"))
-    work.apply(work.write('op,id,a\ni,1,"{a,b}"\ni,2,"[],""b"":1"\ni,3,7\ni,4,\ni,5,[]\nd,9,{a}\n'))
+    work.apply(work.write('op,id,a\ni,1,"{a,b"\ni,2,"[],""b"":1"\ni,3,7\ni,4,\ni,5,[]\nd,9,{a}\n'))
     assert [letter["line"] for letter in work.dead_letters()] == [2, 3, 4]
     example = work.dead_letters()[0]["reason"].partition("write it as JSON, such as ")[2]
     work.apply(column(work, [example.replace('"', '""')], 1))
     assert work.table().rows() == [(1, ["a", "b"]), (4, None), (5, []), (8, ["x"])]
+
+
+def test_postgres_spellings_are_read_where_the_type_is_known(work):
+    lines = [
+        r'i,1,t,\x00ff,"{{1,2},{NULL,-3}}","{"" a"",NULL,""null"",b c ,""\""\\""}",{\\x01}',
+        r"i,2,f,\x,[0:0]={{7}},{},",
+        r"i,3,t,00ff,,,",
+        "i,4,t,,{{1.5}},,",
+        "i,5,t,,,{a}b,",
+        "i,6,t,,,,{01}",
+    ]
+    types = {
+        "flag": "boolean",
+        "raw": "binary",
+        "grid": "list<list<int>>",
+        "tags": "list<string>",
+        "raws": "list<binary>",
+    }
+    options = [part for name, dtype in types.items() for part in ("--column", f"{name}={dtype}")]
+    work.apply(work.write("\n".join([f"op,id,{','.join(types)}", *lines])), *options)
+    assert work.table().rows() == [
+        (1, True, b"\0\xff", [[1, 2], [None, -3]], [" a", None, "null", "b c", '"\\'], [b"\1"]),
+        (2, False, b"", [[7]], [], None),
+    ]
+    assert [letter["line"] for letter in work.dead_letters()] == [4, 5, 6, 7]
 
 
 def test_structs_maps_and_exact_numbers_are_read_from_json_cells(work):

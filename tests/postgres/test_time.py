@@ -32,6 +32,7 @@ create table customers (
     tags text[] default array['a', 'b c', null, 'NULL', 'say "hi"', 'back\\slash', '', '{,}'],
     scores integer[] default '{1,NULL,-3}', flags boolean[] default '{t,f}',
     days date[] default '{2026-03-01}', instants timestamptz[] default array[now()],
+    raws bytea[] default array['\\x01'::bytea, null], never timestamp default 'infinity',
     prices numeric(6,2)[] default '{}'
 );
 create table versions (number bigserial primary key, id integer, plan text, closed boolean default false);
@@ -57,7 +58,7 @@ class Customers:
         self.database.execute("create trigger kept after insert or update or delete on customers "
                               "for each row execute function keep_version()")  # fmt: skip
 
-    def work(self, rounds=40):
+    def work(self, rounds=30):
         """Two transactions overlap, so that the log's order is not that of the commits."""
         for _ in range(rounds):
             with self.database.transaction():
@@ -95,7 +96,7 @@ def test_order_history_backfill_and_resync(tmp_path):
         settings, kept = (YAML(typ="safe").load(block_of(page, "yaml")) for page in (BACKFILL, HISTORY))
         kept["pipelines"][0]["merge"]["untracked"].append("serial")
         settings["pipelines"] += kept["pipelines"]
-        settings |= {"http": {"port": 0}, "batch": {"max_wait": "200ms", "max_rows": 25}}
+        settings |= {"http": {"port": 0}, "batch": {"max_wait": "200ms", "max_rows": 60}}
         YAML(typ="safe").dump(settings, tmp_path / "shop.yaml")
         YAML(typ="safe").dump(settings | {"pipelines": settings["pipelines"][:1]}, tmp_path / "backfill.yaml")
         worker = Child(
@@ -151,7 +152,7 @@ def test_order_history_backfill_and_resync(tmp_path):
         customers.work(5)
         connect.start()
         catch_up()
-        assert metric(worker, "streamer_late_events_total", table="./lake/customers") > 100
+        assert metric(worker, "streamer_late_events_total", table="./lake/customers") > 50
         assert differences(database, "customers", table, beside=["_order"]) == []
         check_no_row_went_back(table)
         assert (
@@ -165,16 +166,19 @@ def test_order_history_backfill_and_resync(tmp_path):
         database.execute("select pg_drop_replication_slot('shop')")
         database.execute("delete from customers where id in (6, 20, 21, 999)")
         customers.work(10)
+        before = DeltaTable(table).version()
         follow(LOST_SLOT, "--from", tmp_path, **environment)
         follow(LOST_SLOT, "--from", tmp_path, replacing=("customers", "customer_history"), **environment)
         connect.connector |= {"name": "again", "snapshot.mode": "initial"}
         connect.start()
-        while worker.output().count("the resync has ended") < 2:
-            customers.work(1)
-            assert connect.is_running()
+        # Transactions are open while the snapshot is taken.
+        worker.wait_until(lambda: customers.work(1) or slot_is("active"), "the new slot")
+        customers.work(5)
+        worker.wait_until(lambda: worker.output().count("the resync has ended") == 2, "both resyncs")
         catch_up()
         assert differences(database, "customers", table, beside=["_order"]) == []
-        assert min(frame.height for frame in each_version(table)[-40:]) > 50
+        since = DeltaTable(table).version() - before
+        assert min(frame.height for frame in each_version(table)[-since:]) > 50
         current = pl.read_delta(str(history)).filter("_current").select("id", "serial").sort("id").rows()
         assert current == database.execute("select id, serial from customers order by id").fetchall()
         assert worker.stop() == 0

@@ -83,6 +83,8 @@ class Dest:
 
     def _merges(self) -> Sequence[merge.MergeCfg]:
         given = self.merge_cfg
+        if self.if_table_exists == "history":
+            raise ValueError('if_table_exists="history" is for pipelines; use "merge", "append" or "replace"')
         if self.if_table_exists != "merge":
             if given is not None:
                 raise ValueError('`merge_cfg` needs if_table_exists="merge"; set that, or remove `merge_cfg`')
