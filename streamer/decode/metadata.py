@@ -25,11 +25,13 @@ _TYPES = {
     "snapshot": pl.Boolean(),
     "transaction": pl.String(),
     "position": pl.String(),
+    "follows_no_commit": pl.Boolean(),
 }
 _MADE_FROM = {
     "source_time": ("source.ts_us", "source.ts_ms"),
     "transaction": ("transaction.id",),
     "position": tuple(f"source.{name}" for name in positions.FIELDS),
+    "follows_no_commit": ("source.sequence",),
 }
 _LAST_MILLISECOND = 253_402_300_799_999
 
@@ -48,11 +50,13 @@ class MetadataReader:
 
     def read(self, state: DecodeState, envelopes: list[Parsed], messages: Messages) -> pl.DataFrame:
         """A row for each record that gave a change: its `ORIGIN`, and the wanted names."""
-        found = _operations(state)
         sources = [_from_kafka(messages)] if _KAFKA.keys() & self.wanted else []
         sources += [stacked(list(_from_part(envelopes, *part))) for part in self.parts.items()]
         if {"snapshot", "position"}.intersection(self.wanted):
             sources.append(stacked(list(map(_snapshot_flags, envelopes))))
+        # An order reads only envelopes, and it is dear to put tombstones between those.
+        is_order = "position" in self.wanted and not {"op", *_KAFKA}.intersection(self.wanted)
+        found = sources.pop(0) if is_order else _operations(state, named="op" in self.wanted)
         for source in sources:
             found = found.with_columns(aligned(source, found[ORIGIN]))
         return pl.DataFrame([found[ORIGIN], *(_value(found, name).alias(name) for name in self.wanted)])
@@ -60,13 +64,15 @@ class MetadataReader:
 
 def _value(found: pl.DataFrame, name: str) -> pl.Series:
     def column(name: str) -> pl.Series:
-        return found.get_column(name, default=pl.Series([None]).clear(found.height))
+        return found[name] if name in found else pl.repeat(None, found.height, eager=True)
 
     if name == "source_time":
         return _moments(column("source.ts_us"), 1).fill_null(_moments(column("source.ts_ms"), 1000))
     if name == "position":
         is_snapshot = column("snapshot").cast(pl.Boolean).fill_null(False)
         return positions.positions(lambda field: column(f"source.{field}"), is_snapshot)
+    if name == "follows_no_commit":
+        return positions.follows_no_commit(lambda field: column(f"source.{field}"))
     if name == "timestamp":
         return _moments(column(name), 1000)
     values = column("transaction.id" if name == "transaction" else name)
@@ -80,13 +86,14 @@ def _moments(counts: pl.Series, micros_each: int) -> pl.Series:
     return pl.select(pl.when(is_valid).then(counts * micros_each).cast(_MOMENT)).to_series()
 
 
-def _operations(state: DecodeState) -> pl.DataFrame:
+def _operations(state: DecodeState, *, named: bool) -> pl.DataFrame:
     """As the records gave them: an update that changes its key is still an update."""
     names = pl.Series("op", [None if op is Op.TRUNCATE else op for op in Op], OP_TYPE)
     return stacked(
         [
             pl.DataFrame(
-                {ORIGIN: rows.origins} | ({} if rows.ops is None else {"op": names.gather(rows.ops)})
+                {ORIGIN: rows.origins}
+                | ({} if rows.ops is None or not named else {"op": names.gather(rows.ops)})
             )
             for rows in state.rows + state.bare_rows
         ]

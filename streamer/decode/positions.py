@@ -20,13 +20,17 @@ _AFTER_ALL = "~"
 def positions(field: Field, is_snapshot: pl.Series) -> pl.Series:
     """Null where an event has none."""
     connectors = field("connector").cast(pl.String)
-    found = pl.Series(dtype=pl.String).clear(len(connectors))
-    is_one = (connectors == connectors.first()).all(ignore_nulls=False) if connectors.first() else False
-    for connector in connectors.head(1) if is_one else connectors.unique():
+    first = connectors.drop_nulls().first()
+    if first in _READERS and (connectors == first).all():
+        found = _READERS[str(first)](field, is_snapshot)
+    else:
         # Events that do not name their connector show it by their fields.
-        for read in [_READERS[connector]] if connector in _READERS else _READERS.values():
-            own = read(field, is_snapshot)
-            found = own if is_one and connector in _READERS else _filled(found, own, connectors, connector)
+        is_unnamed = ~connectors.is_in(list(_READERS)).fill_null(False)
+        by_each = (
+            pl.when(is_unnamed | connectors.eq_missing(name)).then(read(field, is_snapshot))
+            for name, read in _READERS.items()
+        )
+        found = pl.select(pl.coalesce(by_each)).to_series()
     marks = field("snapshot")
     # Such a row was read at no position: it has none, or that of an unrelated event.
     if marks.dtype == pl.String and (is_incremental := marks.eq_missing("incremental")).any():
@@ -34,17 +38,24 @@ def positions(field: Field, is_snapshot: pl.Series) -> pl.Series:
     return found
 
 
-def _filled(found: pl.Series, own: pl.Series, connectors: pl.Series, connector: str | None) -> pl.Series:
-    return own.zip_with(found.is_null() & connectors.eq_missing(connector), found)
+def follows_no_commit(field: Field) -> pl.Series:
+    """True in Postgres's first transaction after an initial snapshot."""
+    return field("sequence").cast(pl.String).str.starts_with("[null")
 
 
 def _postgres(field: Field, is_snapshot: pl.Series) -> pl.Series:
-    """Transactions are sent as they commit, so an event is never before the commit that `sequence` names."""
+    """Transactions are sent as they commit, so an event is never before the commit that `sequence` names.
+
+    The greater of the two comes first. Then comes nothing for a snapshot's row, the event's own if that
+    is the lesser, or else `_AFTER_ALL`.
+    """
     own = _whole(field("lsn"))
-    sequence = field("sequence").cast(pl.String).str.strip_prefix('["')
-    previous_commit = _whole(sequence.str.splitn('"', 2).struct[0])
-    place = pl.select(pl.max_horizontal(previous_commit, own.alias("own"))).to_series()
-    return joined([sortable(place), sortable(own * ~is_snapshot)])
+    previous_commit = _whole(field("sequence").cast(pl.String).str.splitn('"', 3).struct[1])
+    earlier = ((previous_commit > own) & ~is_snapshot).arg_true()
+    found = sortable(own, _AFTER_ALL)
+    if len(earlier):
+        found.scatter(earlier, joined(sortable(part.gather(earlier)) for part in (previous_commit, own)))
+    return sortable(own).zip_with(is_snapshot, found) if is_snapshot.any() else found
 
 
 def _mysql(field: Field, is_snapshot: pl.Series) -> pl.Series:

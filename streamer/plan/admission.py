@@ -165,14 +165,15 @@ class Admission:
                 raise PipelineError(
                     f"The order column {name!r} is not in the table. `schema_evolution: update` adds it."
                 )
+        meta = decoded.metadata_for(fitted.frame) if stamper.metadata else pl.DataFrame()
         frame, rejected = stamper.stamp(
-            fitted.frame, decoded, [each.name if each else None for each in columns]
+            fitted.frame, meta, decoded, [each.name if each else None for each in columns]
         )
         if self.replay == "alone":
             reason = "it has no order of its own, and the topic no longer holds the records after it"
             rejected.add(frame[ORIGIN].filter(frame[ON_ARRIVAL]), Fault.BAD_EVENT, reason)
         if stamper.by == "source" and not rejected:
-            frame, ordering = eras.placed(frame, decoded, ordering, self.newest.order)
+            frame, ordering = eras.placed(frame, meta, ordering, self.newest.order)
         return frame, ordering, rejected
 
     def _order_kinds(self, columns: Iterable[Column], stored: Sequence[str]) -> tuple[str, ...]:

@@ -25,17 +25,26 @@ def kind_of(dtype: pl.DataType) -> str:
     return "time" if dtype.is_temporal() else "text"
 
 
-def sortable(values: pl.Series) -> pl.Series:
+def sortable(values: pl.Series, ending: str = "") -> pl.Series:
     """Null for null, NaN, and numbers of more than 52 digits."""
+    if values.dtype.is_integer() and values.count():
+        lowest, highest = str(values.min()), str(values.max())
+        if len(lowest) == len(highest) and lowest.isdecimal():
+            parts = pl.lit(_LETTERS[len(lowest)]), values.cast(pl.String), pl.lit(ending)
+            return pl.select(pl.concat_str(parts).alias(values.name)).to_series()
+    return _sortable(values) + ending if ending else _sortable(values)
+
+
+def _sortable(values: pl.Series) -> pl.Series:
     dtype = values.dtype
     if dtype == pl.Null:
         return values.cast(pl.String)
     if dtype in (pl.String, pl.Binary):
         return values.cast(pl.Binary).bin.encode("hex")
     if dtype in (pl.Date, pl.Datetime):
-        values = values.dt.epoch("us")
-    elif not dtype.is_numeric():
-        values = values.to_physical().cast(pl.Int64)
+        return sortable(values.dt.epoch("us"))
+    if not dtype.is_numeric():
+        return sortable(values.to_physical().cast(pl.Int64))
     texts = values.cast(pl.String)
     if dtype.is_float():
         return pl.Series(values.name, map(_slowly, texts), pl.String)
@@ -43,19 +52,10 @@ def sortable(values: pl.Series) -> pl.Series:
         texts = texts.str.strip_chars_end("0").str.strip_suffix(".")
         encoded = _LETTERS.gather(texts.str.find(".", literal=True).fill_null(texts.str.len_bytes())) + texts
     else:
-        encoded = from_digits(texts)
+        encoded = _LETTERS.gather(texts.str.len_bytes()) + texts
     if len(negative := (values < 0).arg_true()):
         encoded = encoded.scatter(negative, list(map(_slowly, texts.gather(negative))))
     return encoded.alias(values.name)
-
-
-def from_digits(digits: pl.Series) -> pl.Series:
-    """For whole numbers without a sign or leading zeros."""
-    lengths = digits.str.len_bytes()
-    shortest, longest = lengths.min(), lengths.max()
-    if isinstance(longest, int) and shortest == longest:
-        return str(_LETTERS[longest]) + digits
-    return _LETTERS.gather(lengths) + digits
 
 
 def joined(parts: Iterable[pl.Series]) -> pl.Series:

@@ -1,6 +1,6 @@
 """The envelope step: what kind of event a record is and what it does, whatever its encoding."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
@@ -68,14 +68,15 @@ def role_of(field_names: Collection[str], options: DecodeOptions) -> Role:
     return Role.NOTICE if is_heartbeat or is_transaction or is_schema_change else Role.ROW
 
 
-def request_for(options: DecodeOptions, parts: Collection[str]) -> Request:
-    """`parts` are the envelope's fields that metadata is read from."""
+def request_for(options: DecodeOptions, parts: Mapping[str, Collection[str]]) -> Request:
+    """`parts` are the envelope's fields that metadata is read from, and what is read of each."""
     return Request(
         is_row=lambda names: role_of(names, options) is Role.ROW,
         fields=(*_NEEDED, *parts),
         wrapper=_ENVELOPE if options.is_debezium else None,
         kind=lambda names: (role_of(names, options), operation_fields(names, options)),
         prune=partial(_drop_excluded, options),
+        parts=parts,
     )
 
 

@@ -1,8 +1,8 @@
 """What a format is: bytes in, typed columns out. It knows no envelope, so it is told what is wanted."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -41,6 +41,8 @@ class Request:
     kind: Callable[[Collection[str]], Hashable]
     # Removes from a parsed value the fields that nobody will see.
     prune: Callable[[Any], None]
+    # For some of `fields`, the only ones within them that are wanted.
+    parts: Mapping[str, Collection[str]] = field(default_factory=dict)
 
 
 class Parsed(ABC):

@@ -5,7 +5,7 @@ from typing import cast
 
 import polars as pl
 
-from streamer.core.changes import ORDER, ORIGIN, RESERVED_PREFIX, TIME, ChangeBatch
+from streamer.core.changes import ORDER, ORIGIN, RESERVED_PREFIX, TIME
 from streamer.core.errors import PositionsFellBack
 from streamer.core.position_parts import Ordering, Snapshot
 from streamer.types.sortable import SEPARATOR, sortable
@@ -17,7 +17,7 @@ _IS_SNAPSHOT, _TAKEN, _BEFORE, _ABOVE = (
 
 
 def placed(
-    frame: pl.DataFrame, decoded: ChangeBatch, ordering: Ordering, newest: str
+    frame: pl.DataFrame, meta: pl.DataFrame, ordering: Ordering, newest: str
 ) -> tuple[pl.DataFrame, Ordering]:
     """`frame` with its positions turned into orders, and what later batches must know of it."""
     order = frame[ORDER]
@@ -25,12 +25,11 @@ def placed(
         if start:
             is_within = (frame[TIME].dt.epoch("ms") >= start).fill_null(start == _last_era(ordering))
             order = (_prefix(start) + frame[ORDER]).zip_with(is_within, order)
-    meta = decoded.metadata_for(frame)
     is_snapshot = meta.get_column("snapshot", default=order.is_null()).cast(pl.Boolean).fill_null(False)
     events = frame.select(ORIGIN, TIME).with_columns(order.alias(ORDER), is_snapshot.alias(_IS_SNAPSHOT))
     snapshots = _snapshots(events, ordering)
-    if snapshots.height and "source.sequence" in meta.columns:
-        events = _after_their_snapshots(events, snapshots, meta["source.sequence"])
+    if snapshots.height and "follows_no_commit" in meta.columns:
+        events = _after_their_snapshots(events, snapshots, meta["follows_no_commit"])
         _, top, taken, before = snapshots.row(-1)
         ordering = ordering.replace(snapshot=Snapshot(order=top, clock=taken, before=before))
     return frame.with_columns(events[ORDER]), _with_clock(ordering, events, newest)
@@ -79,7 +78,7 @@ def _snapshots(events: pl.DataFrame, ordering: Ordering) -> pl.DataFrame:
 
 
 def _after_their_snapshots(
-    events: pl.DataFrame, snapshots: pl.DataFrame, sequences: pl.Series
+    events: pl.DataFrame, snapshots: pl.DataFrame, are_first: pl.Series
 ) -> pl.DataFrame:
     """A transaction that was open when a snapshot was taken has lower positions, yet is newer.
 
@@ -89,7 +88,7 @@ def _after_their_snapshots(
     if not len(below):
         return events
     found = events[below].join_asof(snapshots.rename({ORDER: _ABOVE}), on=ORIGIN)
-    is_first = sequences.gather(below).cast(pl.String).str.starts_with("[null")
+    is_first = are_first.gather(below)
     is_newer = (pl.col(_TAKEN) < _CLOCK) | (is_first & (pl.col(_BEFORE) < _CLOCK))
     raised = pl.concat_str(_ABOVE, ORDER, separator=SEPARATOR)
     orders = found.select(pl.when(is_newer, pl.col(ORDER) < pl.col(_ABOVE)).then(raised).otherwise(ORDER))

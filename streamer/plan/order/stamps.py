@@ -44,16 +44,15 @@ class Stamper:
         """What the decoder must give beside the rows."""
         wanted = {"timestamp", "offset"} if self.has_times else set()
         if self.by == "source":
-            return wanted | {"position", "source_time", "snapshot", "source.sequence"}
+            return wanted | {"position", "source_time", "snapshot", "follows_no_commit"}
         if self.is_debezium:
             return wanted | {"source.connector"} | ({"source_time"} if self.has_times else set())
         return wanted
 
     def stamp(
-        self, frame: pl.DataFrame, decoded: ChangeBatch, columns: Sequence[str | None]
+        self, frame: pl.DataFrame, found: pl.DataFrame, decoded: ChangeBatch, columns: Sequence[str | None]
     ) -> tuple[pl.DataFrame, Rejections]:
-        """`columns` are the frame's names for those of `by`, or None for one that it lacks."""
-        found = decoded.metadata_for(frame) if self.metadata else pl.DataFrame()
+        """`found` has the rows' metadata, and `columns` the frame's name for each of `by` that it has."""
         nothing = pl.Series(dtype=pl.Null).clear(frame.height)
         meta = {name: found.get_column(name, default=nothing) for name in self.metadata}
         values = [nothing if name is None else frame[name] for name in columns]

@@ -88,7 +88,7 @@ def reader_for(
     rows = request.wrapper.rows if request.wrapper else request.fields
     parts = zip(root.field_names, root.children, strict=True)
     children = tuple(_ignoring(part, options.excluded) if name in rows else part for name, part in parts)
-    return AvroRowReader(replace(root, children=children), request.fields, prefixes)
+    return AvroRowReader(replace(root, children=children), request.fields, prefixes, request.parts)
 
 
 def _ignoring(row: AvroNode, excluded: NameSet) -> AvroNode:

@@ -1,6 +1,6 @@
 """From an Avro schema to the kernel's program, and to the slots that it fills."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,14 +39,23 @@ class Target:
 
 
 class Program:
-    def __init__(self, root: AvroNode, wanted: Collection[str]) -> None:
+    def __init__(
+        self, root: AvroNode, wanted: Collection[str], parts: Mapping[str, Collection[str]] = {}
+    ) -> None:
         self.slots = 0
         self.fields: dict[str, Target] = {}
         self._rows: list[list[int]] = []
         # Optional records of one type, such as an envelope's two rows, fill the same slots.
         self._shared: dict[object, Target] = {}
         for name, node in zip(root.field_names, root.children, strict=True):
-            target = self._target(node, name in wanted, may_share=name in wanted)
+            if name in parts and node.layout == "record":
+                within = {part.lower() for part in parts[name]}
+                members = zip(node.field_names, node.children, strict=True)
+                target = Target(
+                    node, parts=tuple(self._target(each, n.lower() in within) for n, each in members)
+                )
+            else:
+                target = self._target(node, name in wanted, may_share=name in wanted)
             self._write(target)
             if name in wanted:
                 self.fields[name] = target

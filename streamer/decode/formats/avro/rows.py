@@ -1,6 +1,6 @@
 """From Avro bodies of one schema to rows: by the kernel, and singly where it refuses a record."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -26,8 +26,17 @@ _Piece = tuple[Indices, dict[str, pa.Array]]
 
 
 class AvroRowReader:
-    def __init__(self, root: AvroNode, wanted: Collection[str], prefix_sizes: tuple[int, ...]) -> None:
-        """Reads the `wanted` fields of a record type. Bodies start after one of `prefix_sizes` bytes."""
+    def __init__(
+        self,
+        root: AvroNode,
+        wanted: Collection[str],
+        prefix_sizes: tuple[int, ...],
+        parts: Mapping[str, Collection[str]] = {},
+    ) -> None:
+        """Reads the `wanted` fields of a record type. Bodies start after one of `prefix_sizes` bytes.
+
+        Within a field that `parts` lists, those that it does not name may be null.
+        """
         fields = zip(root.field_names, root.children, strict=True)
         self._fields = {name: node for name, node in fields if name in wanted}
         # Fields that are not wanted are only stepped over, by both readers.
@@ -36,7 +45,7 @@ class AvroRowReader:
             root, children=tuple(node if name in wanted else node.unchecked() for name, node in fields)
         )
         self._prefix_sizes = prefix_sizes
-        self._program = Program(self._root, self._fields)
+        self._program = Program(self._root, self._fields, parts)
 
     def read(self, state: DecodeState, bodies: PerRecord[bytes]) -> Columnar:
         pieces = list(self._read_pieces(state, bodies))
