@@ -84,14 +84,14 @@ class Decoder:
     def assemble(self, read: Read) -> ChangeBatch:
         """The second, for each run in turn."""
         changes = self._assembler.assemble(read.state, read.messages)
-        if self._metadata.wanted:
-            changes.metadata.append(self._metadata.read(*read))
         if self._shaper:
             changes.unmatched = self._shaper.unmatched_after(changes)
         return changes
 
     def shape(self, read: Read, changes: ChangeBatch) -> ChangeBatch:
         """The last, which other runs again have no bearing on."""
+        if self._metadata.wanted:
+            changes.metadata.append(self._metadata.read(*read))
         return self._shaper.shape(changes, read.state.declared_layouts()) if self._shaper else changes
 
     def decode_avro(self, schema: dict[str, Any], bodies: Sequence[bytes], first: int = 0) -> ChangeBatch:

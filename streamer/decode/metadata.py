@@ -26,12 +26,14 @@ _TYPES = {
     "transaction": pl.String(),
     "position": pl.String(),
     "follows_no_commit": pl.Boolean(),
+    "deletes_connector": pl.String(),
 }
 _MADE_FROM = {
     "source_time": ("source.ts_us", "source.ts_ms"),
     "transaction": ("transaction.id",),
     "position": tuple(f"source.{name}" for name in positions.FIELDS),
     "follows_no_commit": ("source.sequence",),
+    "deletes_connector": ("source.connector",),
 }
 _LAST_MILLISECOND = 253_402_300_799_999
 
@@ -50,13 +52,16 @@ class MetadataReader:
 
     def read(self, state: DecodeState, envelopes: list[Parsed], messages: Messages) -> pl.DataFrame:
         """A row for each record that gave a change: its `ORIGIN`, and the wanted names."""
+        if self.wanted == ["deletes_connector"]:
+            found = stacked(list(_from_part(envelopes, "source", {"connector"}, only="d")))
+            return pl.DataFrame([found[ORIGIN], _value(found, *self.wanted).alias(*self.wanted)])
         sources = [_from_kafka(messages)] if _KAFKA.keys() & self.wanted else []
         sources += [stacked(list(_from_part(envelopes, *part))) for part in self.parts.items()]
         if {"snapshot", "position"}.intersection(self.wanted):
             sources.append(stacked(list(map(_snapshot_flags, envelopes))))
         # An order reads only envelopes, and it is dear to put tombstones between those.
         is_order = "position" in self.wanted and not {"op", *_KAFKA}.intersection(self.wanted)
-        found = sources.pop(0) if is_order else _operations(state, named="op" in self.wanted)
+        found = sources.pop() if is_order else _operations(state, named="op" in self.wanted)
         for source in sources:
             found = found.with_columns(aligned(source, found[ORIGIN]))
         return pl.DataFrame([found[ORIGIN], *(_value(found, name).alias(name) for name in self.wanted)])
@@ -75,13 +80,15 @@ def _value(found: pl.DataFrame, name: str) -> pl.Series:
         return positions.follows_no_commit(lambda field: column(f"source.{field}"))
     if name == "timestamp":
         return _moments(column(name), 1000)
-    values = column("transaction.id" if name == "transaction" else name)
+    values = column(_MADE_FROM.get(name, (name,))[0])
     return values.cast(_TYPES.get(name, values.dtype), strict=False)
 
 
 def _moments(counts: pl.Series, micros_each: int) -> pl.Series:
     """Null where a count since 1970 is negative, as Kafka's missing one is, or beyond the year 9999."""
     counts = counts.cast(pl.Int64, strict=False)
+    if not counts.count():
+        return counts.cast(_MOMENT)
     is_valid = counts.is_between(0, _LAST_MILLISECOND * 1000 // micros_each)
     return pl.select(pl.when(is_valid).then(counts * micros_each).cast(_MOMENT)).to_series()
 
@@ -110,14 +117,18 @@ def _snapshot_flags(envelopes: Parsed) -> pl.DataFrame:
     return pl.DataFrame({ORIGIN: envelopes.origins, "snapshot": is_read})
 
 
-def _from_part(envelopes: list[Parsed], part: str, fields: set[str]) -> Iterator[pl.DataFrame]:
+def _from_part(
+    envelopes: list[Parsed], part: str, fields: set[str], only: str | None = None
+) -> Iterator[pl.DataFrame]:
+    """`only` is the one operation whose events are read."""
     # The table's settings do not apply here, and a bad value is null rather than a bad record.
     state, names = (
         DecodeState(DecodeOptions(SourceSettings(format="debezium"), False)),
         NameSet(fields, "as_is"),
     )
     for group in envelopes:
-        for rows in group.nested(state, {part: group.holds_struct(part)}, names):
+        chosen = group.holds_struct(part) & (only is None or codes_of(group.texts("op"), {only: 1}) == 1)
+        for rows in group.nested(state, {part: chosen}, names):
             if batch := to_batch(state, rows, NameSet((), "as_is")):
                 own = {name.lower(): name for name in data_columns(batch.frame)}
                 columns = {

@@ -21,10 +21,14 @@ def find_newest(table: Admission, sink: Sink, memory: Memory) -> Newest:
     truncates = position.ordering.truncates if position.ordering else ()
     newest = Newest(order=max((truncate.order for truncate in truncates), default=""))
     for rows in sink.read([*names, *stored_times]) if types.keys() >= set(names) else ():
-        orders = stored_orders(rows.select(names), are_columns=are_columns).to_frame()
+        highest = rows.select(names)
+        # NaN would come first, and is no order.
+        if not any(dtype.is_float() for dtype in highest.dtypes):
+            highest = highest.drop_nulls().top_k(1, by=names)
+        orders = stored_orders(highest, are_columns=are_columns).to_frame()
         newest = beyond(newest, orders.select(BASE_ORDER))
         for name in stored_times:
-            newest = beyond(newest, sortable(rows[name]).to_frame(TIME))
+            newest = beyond(newest, sortable(rows[name].top_k(1)).to_frame(TIME))
     for notes in memory.remembered(position.memory) if position.memory else ():
         newest = beyond(newest, notes.select(ORDER).select(BASE_ORDER))
         for name in stored_times[:1]:

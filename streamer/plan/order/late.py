@@ -41,14 +41,15 @@ def without_echoes(
     is_tombstone = np.isin(frame[ORIGIN].to_numpy(), np.asarray(tombstones, np.int64), kind="table")
     if not is_tombstone.any():
         return frame
-    concerned = frame.select(*keys, OP).with_row_index(_ROW).with_columns(pl.Series(LATE, is_tombstone))
-    concerned = concerned.join(concerned.filter(LATE), keys, "semi", nulls_equal=True, maintain_order="left")
+    hashes = frame.select(keys).hash_rows()
+    rows = hashes.is_in(hashes.filter(is_tombstone).implode()).arg_true()
+    concerned = frame.select(*keys, OP)[rows]
     follows = concerned.select(DELETES.shift().over(keys)).to_series()
     if len(deleted):
         follows = follows.fill_null(key_texts(concerned.select(keys)).is_in(deleted.implode()))
-    keeps = np.ones(frame.height, bool)
-    keeps[concerned[_ROW].filter(concerned[LATE] & follows).to_numpy()] = False
-    return frame.filter(pl.Series(keeps))
+    if not len(echoes := rows.filter(follows & pl.Series(is_tombstone.take(rows.to_numpy())))):
+        return frame
+    return frame.filter(pl.repeat(True, frame.height, eager=True).scatter(echoes, False))
 
 
 def awaiting_tombstones(

@@ -46,7 +46,7 @@ class Stamper:
         if self.by == "source":
             return wanted | {"position", "source_time", "snapshot", "follows_no_commit"}
         if self.is_debezium:
-            return wanted | {"source.connector"} | ({"source_time"} if self.has_times else set())
+            return wanted | {"deletes_connector"} | ({"source_time"} if self.has_times else set())
         return wanted
 
     def stamp(
@@ -88,7 +88,8 @@ class Stamper:
     ) -> pl.Series | bool:
         if not self.is_debezium:
             return False
-        is_whole = meta["source.connector"].cast(pl.String).is_in(_WHOLE_DELETES).fill_null(False)
+        connectors = meta["deletes_connector"].cast(pl.String)
+        is_whole = connectors.is_in(_WHOLE_DELETES).fill_null(False)
         if decoded.evicted:
             is_whole |= frame[ORIGIN].is_in(pl.concat(decoded.evicted).implode())
         return frame[OP].eq_missing(Op.DELETE.value) & ~is_whole
