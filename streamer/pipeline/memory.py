@@ -11,7 +11,7 @@ import polars as pl
 
 from streamer.config.destinations.base import Destination
 from streamer.config.source import SourceSettings
-from streamer.core.changes import ORDER, TIME
+from streamer.core.changes import OP, ORDER, TIME
 from streamer.core.errors import SettingsChanged, check_format
 from streamer.core.events import CommitEvent
 from streamer.core.position import DAY_MS, Position, now_ms, stable_id, today
@@ -79,7 +79,9 @@ class Memory:
         days = range(self._load(mark).position.inputs.get(_FIRST_DAY, kept_from), kept_from)
         if days and may_expire:
             rows = self._as_stored(pl.DataFrame({_DAY: days}))
-            deletes = rows.with_columns(pl.lit(Action.DELETE.value, ACTION_TYPE).alias(ACTION))
+            deletes = rows.with_columns(
+                pl.lit(Action.DELETE.value, ACTION_TYPE).alias(ACTION), pl.lit(None).alias(OP)
+            )
             self._commit(
                 MergeSpec(rows=deletes, keys=tuple(rows.columns), clauses=STANDARD_CLAUSES), kept_from
             )

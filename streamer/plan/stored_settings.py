@@ -81,6 +81,10 @@ class StoredSettings:
             raise PipelineError(
                 f"A history keeps its key and its `merge.order_by`. Put them back, or {REBUILD}."
             )
+        if position.is_resyncing and (is_rekeyed or self._is_reordered):
+            raise PipelineError(
+                "A resync is under way. Finish it first, under the settings that it began with."
+            )
         if position.ordering and (is_rekeyed or self._is_reordered):
             # Stored positions keep their eras.
             ordering = Ordering(

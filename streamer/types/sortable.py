@@ -65,8 +65,9 @@ def joined(parts: Iterable[pl.Series]) -> pl.Series:
 
 
 def key_texts(keys: pl.DataFrame) -> pl.Series:
-    """One text for each row, which only equal keys share."""
-    return joined(sortable(key).fill_null(_unsortable(key)) for key in keys.iter_columns())
+    """One text for each row, which only equal keys share. It does not depend on the columns' order."""
+    columns = sorted(keys, key=lambda key: key.name.strip('"`').lower())
+    return joined(sortable(key).fill_null(_unsortable(key)) for key in columns)
 
 
 def _unsortable(key: pl.Series) -> pl.Series | str:

@@ -1,10 +1,12 @@
 """The rules of `merge.order_by` in which no sink has a part."""
 
+import io
 import re
 import shutil
 from datetime import datetime
 from decimal import Decimal
 
+import fastavro
 import polars as pl
 import pytest
 from deltalake import DeltaTable
@@ -13,8 +15,9 @@ from pydantic import ValidationError
 from streamer.config.pipeline import Pipeline
 from streamer.core.changes import Fault
 from streamer.core.errors import PipelineError
+from streamer.core.events import CommitEvent, avro_schema
 from streamer.observe import metrics
-from tests.order.events import DEBEZIUM, UNCHANGED, envelope, event, tombstone, truncate
+from tests.order.events import DEBEZIUM, UNCHANGED, envelope, event, second, tombstone, truncate
 from tests.sinks.order_conformance import BY_AT, change, holds
 from tests.support.writing import record
 
@@ -195,6 +198,30 @@ def test_another_order_is_taken_only_on_purpose(table, own, order_by):
     owner.writer.adopt_settings()
     owner.write(change("u", 1, 4, v="b", other=2), change("u", 2, 1, v="c", other=2))
     assert values(table) == {1: "b", 2: "c"}
+
+
+def test_deletes_are_remembered_however_the_key_is_listed(table, own):
+    first, then = ({"merge": {"on": on, "order_by": ["at"]}} for on in (["id", "part"], ["PART", "id"]))
+    own(first).write(change("i", 1, 1, part="x", v="a"), change("d", 2, 9, part=None))
+    assert own(then).write(change("i", 2, 5, part=None, v="ghost")).late_events == 1
+
+
+def test_partitions_that_are_read_unevenly_need_no_lookup(table, own, monkeypatch):
+    owner = own(BY_AT)
+    owner.write(change("i", 1, 100, v="ahead"), change("d", 2, 101))
+    with monkeypatch.context() as blind:
+        blind.setattr(owner.writer.sink, "read", None)
+        owner.write(change("i", 3, 50, v="behind"), change("u", 1, 102, v="next"))
+    assert owner.write(change("u", 3, 49, v="old"), change("u", 2, 100, v="ghost")).late_events == 2
+
+
+def test_avro_events_are_read_across_the_new_field():
+    event = CommitEvent(id="a", table="t", sequence=1, transaction_id="x", time=second(1), late_events=3)
+    old = avro_schema() | {"fields": avro_schema()["fields"][:-1]}
+    assert fastavro.schemaless_reader(io.BytesIO(event.to_bytes(avro=True)), old)["sequence"] == 1
+    fastavro.schemaless_writer(body := io.BytesIO(), old, event.model_dump())
+    read = map(CommitEvent.from_bytes, (body.getvalue(), event.to_bytes(avro=True)))
+    assert [each.late_events for each in read] == [0, 3]
 
 
 def test_the_order_column_may_widen(table, own):

@@ -80,6 +80,20 @@ def test_bad_records_leave_the_end_to_the_user(shop):
     assert "no resync under way" in shop.succeed("resync", "orders", "--finish", expect=2)
 
 
+def test_the_key_cannot_change_during_a_resync_and_a_reset_gives_that_up(shop):
+    shop.set_up(format="debezium")
+    shop.send([event("c", 1, 1, v="a")])
+    shop.run_until_idle()
+    shop.succeed("resync", "orders", "--from", "latest", "--yes")
+    shop.configure(shop.pipeline(format="debezium", merge={"on": ["v"]}))
+    assert "A resync is under way" in shop.succeed("reset", "orders", "--adopt", "--yes", expect=1)
+    shop.configure(shop.pipeline(format="debezium"))
+    shop.succeed("reset", "orders", "--to", "latest", "--yes")
+    shop.send([event("r", 2, 9, LAST, v="b")])
+    shop.run_until_idle()
+    assert shop.ids() == [1, 2]
+
+
 def test_a_change_log_has_no_resync(shop):
     shop.configure(shop.pipeline({"if_table_exists": "append"}))
     assert "`if_table_exists: append`" in shop.succeed("resync", "orders", "--from", "latest", expect=2)

@@ -26,7 +26,6 @@ def holds(table, *rows):
 
 
 class OrderConformance:
-    @pytest.mark.core
     def test_the_newest_change_wins_and_a_delete_is_remembered(self, table, own):
         own(BY_AT).write(change("i", 1, 1, v="a"), change("d", 1, 3), change("i", 2, 5, v="b"))
         late = own(BY_AT).write(
