@@ -74,6 +74,8 @@ class FileCursor(Stored):
     digest: str
     records: int
     finished: bool
+    # The sequence of its latest commit.
+    sequence: int = unless_empty(0)
 
 
 class Position(Stored):

@@ -33,6 +33,14 @@ class Snapshot(Stored):
     before: int
 
 
+class Log(Stored):
+    """What is known of one database's positions."""
+
+    # By the start of each era: the source's clock at its highest position.
+    clocks: dict[str, int] = Field(default={})
+    snapshots: tuple[Snapshot, ...] = ()
+
+
 class Ordering(Stored):
     """How the table's changes are ordered."""
 
@@ -40,9 +48,10 @@ class Ordering(Stored):
     by: Literal["source"] | tuple[str, ...]
     # What each column's values compare as.
     kinds: tuple[str, ...] = ()
-    # By the epoch millisecond at which each era began: the source's clock at its highest position.
-    eras: dict[str, int] = {}
-    snapshot: Snapshot | None = None
+    # The epoch milliseconds at which the source's positions began again, ascending.
+    eras: tuple[int, ...] = ()
+    # By topic where several are combined, else under no name.
+    logs: dict[str, Log] = Field(default={})
     truncates: tuple[Truncate, ...] = ()
     # The sequence of the last commit with a change that had no order, as none had before `order_by` was set.
     unordered_in: int = 0
@@ -54,6 +63,8 @@ class Newest(Stored):
     order: str = ""
     # Of a history, as `sortable` writes it.
     time: str = ""
+    # The highest order of each of `Ordering.logs`.
+    positions: dict[str, str] = Field(default={})
     # The texts of the keys whose last record was a late delete, so that its tombstone is late too.
     late_deletes: tuple[str, ...] = ()
 

@@ -193,7 +193,9 @@ class _Application:
             self._writer.check_complete(plan)
         except PipelineError as error:
             raise PipelineError(f"{error} Correct the file, and run the same command again.") from None
-        cursor = self._cursor.replace(records=end, finished=end == total)
+        cursor = self._cursor.replace(
+            records=end, finished=end == total, sequence=self._writer.position.sequence + 1
+        )
         epoch = max(self._epoch, self._writer.position.epoch)
         self._writer.commit(
             plan, transaction_id, records=end - start, announced=False, epoch=epoch, file=cursor

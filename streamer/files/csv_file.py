@@ -16,8 +16,8 @@ from streamer.files.avro_schemas import schema_for
 from streamer.files.csv_columns import ColumnChooser, Reading
 from streamer.files.csv_layout import find_header, records
 from streamer.files.csv_nested import not_nested, read_nested
-from streamer.files.csv_spellings import SpellingSurvey
 from streamer.files.csv_postgres import holds_bytes, read_bytes, respelled
+from streamer.files.csv_spellings import SpellingSurvey
 from streamer.files.csv_types import ColumnSurvey
 from streamer.files.input_file import InputFile
 from streamer.files.reader import BadRecord, Hints, Limits, TextChunk, TextRecord, fold, in_runs, text_size

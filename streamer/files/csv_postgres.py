@@ -1,4 +1,4 @@
-"""The spellings of Postgres's COPY, for columns whose type is known. None of them could mean anything else."""
+"""The spellings of Postgres's COPY, for columns whose type is known. They can mean nothing else."""
 
 import re
 

@@ -5,11 +5,11 @@ from streamer.core.position_parts import Newest
 from streamer.pipeline.memory import Memory
 from streamer.plan.admission import Admission
 from streamer.plan.in_order import order_columns
+from streamer.plan.order.notes import times_of
 from streamer.plan.order.past import BASE_ORDER, stored_orders
 from streamer.plan.order.recent import beyond
 from streamer.plan.strategies.history import VALID_FROM, VALID_TO
 from streamer.sinks.base import Sink
-from streamer.types.casts import cast_exact
 from streamer.types.sortable import sortable
 
 
@@ -32,5 +32,6 @@ def find_newest(table: Admission, sink: Sink, memory: Memory) -> Newest:
     for notes in memory.remembered(position.memory) if position.memory else ():
         newest = beyond(newest, notes.select(ORDER).select(BASE_ORDER))
         for name in stored_times[:1]:
-            newest = beyond(newest, sortable(cast_exact(notes[TIME], types[name])).to_frame(TIME))
-    return newest
+            newest = beyond(newest, sortable(times_of(notes, types[name])).to_frame(TIME))
+    # Of combined topics' logs, the table's rows do not tell which is whose.
+    return newest.replace(positions={"": newest.order}) if table.strategy.order_by == "source" else newest

@@ -89,5 +89,5 @@ def describe_position(position: Position) -> str:
 def _with_era(position: Position, start: datetime) -> Position:
     ordering = position.ordering or Ordering(by="source")
     return position.replace(
-        ordering=ordering.replace(eras={str(round(start.timestamp() * 1000)): 0, **ordering.eras})
+        ordering=ordering.replace(eras=tuple(sorted({*ordering.eras, round(start.timestamp() * 1000)})))
     )

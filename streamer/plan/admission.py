@@ -1,10 +1,9 @@
 """Deciding which of a batch's records can land in a table, and giving them its names and types."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import zip_longest
-from typing import Literal
 
 import polars as pl
 
@@ -41,8 +40,16 @@ from streamer.types.columns import Column, ColumnRules
 from streamer.types.sortable import kind_of
 from streamer.types.widening import describe
 
-# Dead letters come with all their keys' later records, or where the topic has lost those, alone.
-Replay = Literal["with_later", "alone"]
+
+@dataclass(frozen=True)
+class Replay:
+    """A batch of dead letters. Its other records are their keys' later ones, or those of `earlier`."""
+
+    # The origins of the letters, and of records that only tell whether a letter was late when it came.
+    letters: Collection[int]
+    earlier: Collection[int] = ()
+    # The later records cannot be made again, so the letters land by their order alone.
+    alone: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,7 +65,7 @@ class Admitted:
     lookup: Lookup | None
     # The position, with what these records show of the source's keys.
     position: Position
-    # The same as `lookup`, but it gives a history's closed versions too.
+    # The same as `lookup`, but it gives closed versions and flagged rows too.
     all_versions: Lookup | None = None
     # The truncates that have an order of their own, and the key columns that tell which rows each concerns.
     truncates: pl.DataFrame = field(default_factory=pl.DataFrame)
@@ -91,10 +98,11 @@ class Admission:
         refused, is_keyed = Rejections(mixed_ids | refused), self.strategy.is_keyed
         key_names, source_key = self._key_names(decoded), self._source_key(decoded)
         self._check_keys(decoded, key_names)
+        self._check_backfill(decoded)
         position = self.position.replace(numeric_ids=numeric_ids, source_key=source_key)
         while True:
             fitted = fit(decoded.batches, self._target(key_names if is_keyed else (), decoded), refused)
-            frame, ordering, unordered = self._stamped(fitted, decoded)
+            frame, stamped, unordered = self._stamped(fitted, decoded)
             if unordered:
                 refused |= unordered
                 continue
@@ -120,7 +128,7 @@ class Admission:
             if not misdirected:
                 if self.strategy.needs_operation:
                     frame = _with_marks(frame, decoded)
-                position = position.replace(ordering=ordering)
+                position = position.replace(ordering=stamped.ordering, newest=stamped.newest)
                 scope = self._stored_names(fitted, self.recipe.topic_keys)
                 admitted = Admitted(
                     fitted, frame, truncate, key_names, keys, lookup, position, all_versions, scope=scope
@@ -148,12 +156,10 @@ class Admission:
     def newest(self) -> Newest:
         return self.position.newest or Newest()
 
-    def _stamped(
-        self, fitted: Fitted, decoded: ChangeBatch
-    ) -> tuple[pl.DataFrame, Ordering | None, Rejections]:
-        ordering = self.position.ordering
+    def _stamped(self, fitted: Fitted, decoded: ChangeBatch) -> tuple[pl.DataFrame, Position, Rejections]:
+        ordering, newest = self.position.ordering, self.newest
         if not (stamper := self.strategy.stamper):
-            return fitted.frame, ordering, Rejections()
+            return fitted.frame, self.position, Rejections()
         columns = [fitted.columns.get(self.rules.of(name)) for name in self.source.order_columns]
         if ordering is None or ordering.by != stamper.by:
             began = self.position.sequence if self.columns is not None else 0
@@ -169,12 +175,13 @@ class Admission:
         frame, rejected = stamper.stamp(
             fitted.frame, meta, decoded, [each.name if each else None for each in columns]
         )
-        if self.replay == "alone":
-            reason = "it has no order of its own, and the topic no longer holds the records after it"
+        if self.replay and self.replay.alone:
+            reason = "it has no order of its own, and the records after it cannot be applied again"
             rejected.add(frame[ORIGIN].filter(frame[ON_ARRIVAL]), Fault.BAD_EVENT, reason)
         if stamper.by == "source" and not rejected:
-            frame, ordering = eras.placed(frame, meta, ordering, self.newest.order)
-        return frame, ordering, rejected
+            by_topic = self.source.combines_topics
+            frame, ordering, newest = eras.placed(frame, meta, ordering, newest, by_topic=by_topic)
+        return frame, self.position.replace(ordering=ordering, newest=newest), rejected
 
     def _order_kinds(self, columns: Iterable[Column], stored: Sequence[str]) -> tuple[str, ...]:
         kinds = []
@@ -256,6 +263,14 @@ class Admission:
             raise PipelineError(
                 "The records have no Kafka key with named fields, so there is nothing to merge on. "
                 "Name the key columns in `merge.on`, or use `if_table_exists: append`."
+            )
+
+    def _check_backfill(self, decoded: ChangeBatch) -> None:
+        is_backfill = any(OP not in batch.frame for batch in decoded.batches)
+        if is_backfill and self.position.is_resyncing and self.strategy.order_by:
+            raise PipelineError(
+                "A resync is under way, and under `merge.order_by` a backfill would not replace the rows "
+                "that are out of date. Have the source send a snapshot instead."
             )
 
     def _target(self, key_names: Sequence[str], decoded: ChangeBatch) -> Target:
@@ -354,13 +369,15 @@ class Admission:
         *,
         only_current: bool = True,
     ) -> pl.DataFrame:
-        """`lookup` in the types of `columns`, without the rows that a soft delete has flagged."""
+        """`lookup` in the types of `columns`, by default without closed versions and flagged rows."""
         old = {column.name: column.dtype for column in self.columns or ()}
         new = old | {column.name: column.dtype for column in columns}
         if keys.width and not keys.height:
             return pl.DataFrame(schema={name: new.get(name, pl.Null()) for name in (*keys.columns, *names)})
         flag = self.source.merge.soft_delete
-        flags = [name for name in old if flag and self.rules.identity(name) == self.rules.of(flag)]
+        flags = [
+            name for name in old if flag and only_current and self.rules.identity(name) == self.rules.of(flag)
+        ]
         flags = [name for name in flags if old[name] == pl.Boolean]
         old_keys = pl.DataFrame([cast_exact(key, old[key.name]) for key in keys.iter_columns()])
         if only_current and (

@@ -6,7 +6,7 @@ import polars as pl
 
 from streamer.core.changes import ON_ARRIVAL, OP, ORDER, ORIGIN, TIME, ChangeBatch
 from streamer.core.position import Position, now_ms
-from streamer.core.position_parts import Truncate
+from streamer.core.position_parts import Ordering, Truncate
 from streamer.plan.admission import Admission, Admitted
 from streamer.plan.order import eras
 from streamer.plan.order.late import DELETES, LATE
@@ -44,16 +44,16 @@ def put_in_order(
     expired = now_ms() - table.source.merge.remember_deletes * 1000
     remembered = [truncate for truncate in ordering.truncates if truncate.at > expired]
     emptied = tuple(admitted.truncates[ORIGIN]) if admitted.truncates.height else ()
-    newest, sequenced, late, notes = table.newest, None, 0, tuple[pl.DataFrame, ...]()
+    newest, sequenced, late, notes = position.newest or table.newest, None, 0, tuple[pl.DataFrame, ...]()
     if frame.height and admitted.keys:
         past = _past(table, admitted, recall, remembered)
         sequenced = sequence(frame, past, recent, newest, decoded.tombstones)
-        frame, newest = sequenced.frame, sequenced.newest
+        frame, newest = _without_earlier(sequenced.frame, table, past), sequenced.newest
         is_record = ~pl.col(ORIGIN).is_in(emptied)
         if frame[LATE].any():
             late = frame.filter(LATE, is_record)[ORIGIN].n_unique()
             if ordering.by == "source" and not table.replay:
-                _check_era(table, frame)
+                _check_era(table, frame, decoded)
         if sequenced.has_unordered and ordering.by:
             ordering = ordering.replace(unordered_in=position.sequence + 1)
         deletes = frame.filter(DELETES) if is_history else sequenced.last_deletes.drop(TIME, strict=False)
@@ -78,24 +78,43 @@ def order_columns(table: Admission) -> tuple[list[str], bool]:
 
 def _past(table: Admission, admitted: Admitted, recall: Recall, truncates: list[Truncate]) -> Past:
     names, are_columns = order_columns(table)
-    flag = table.strategy.current_flag
-    redone = admitted.frame.select(*admitted.keys, ORDER).drop_nulls(ORDER)
+    current, deleted, redone = table.strategy.current_flag, table.source.merge.soft_delete, None
+    if replay := table.replay:
+        later = admitted.frame.filter(~pl.col(ORIGIN).is_in([*replay.letters, *replay.earlier]))
+        redone = later.select(*admitted.keys, ORDER).drop_nulls(ORDER)
     return Past(
         admitted.keys,
         admitted.all_versions,
         names,
         are_columns,
-        flag and (table.column_named(flag) or flag),
+        current and (table.column_named(current) or current),
+        deleted and table.column_named(deleted),
         recall,
         truncates,
         admitted.scope,
-        redone if table.replay == "with_later" else None,
+        redone,
     )
 
 
-def _check_era(table: Admission, frame: pl.DataFrame) -> None:
-    events = frame.filter(~pl.col(ON_ARRIVAL), pl.col(OP).is_not_null())
-    eras.check_era(events, events[LATE], table.position.ordering, table.newest.order)
+def _without_earlier(frame: pl.DataFrame, table: Admission, past: Past) -> pl.DataFrame:
+    """A history makes all its versions of one order again, so it keeps the records that are among those."""
+    if not (table.replay and table.replay.earlier and past.redone is not None):
+        return frame
+    stays = ~frame[ORIGIN].is_in(list(table.replay.earlier))
+    if past.current_flag:
+        tied = frame.join(past.redone, past.redone.columns, "semi", nulls_equal=True)
+        stays |= frame[ORIGIN].is_in(tied[ORIGIN].implode())
+    return frame.filter(stays)
+
+
+def _check_era(table: Admission, frame: pl.DataFrame, decoded: ChangeBatch) -> None:
+    events, by_topic = (
+        frame.filter(~pl.col(ON_ARRIVAL), pl.col(OP).is_not_null()),
+        table.source.combines_topics,
+    )
+    meta = decoded.metadata_for(events) if by_topic else pl.DataFrame()
+    ordering = table.position.ordering or Ordering(by="source")
+    eras.check_era(events, meta, ordering, table.newest, by_topic=by_topic)
 
 
 def _with_truncates(known: list[Truncate], frame: pl.DataFrame, scope: tuple[str, ...]) -> list[Truncate]:

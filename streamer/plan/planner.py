@@ -22,7 +22,6 @@ from streamer.core.changes import (
 )
 from streamer.core.errors import NoOperations, PipelineError
 from streamer.core.position import Position
-from streamer.core.position_parts import Newest
 from streamer.plan import missing_values, resync
 from streamer.plan.admission import Admission, Admitted
 from streamer.plan.fit_parts import WRITES, Fitted
@@ -143,7 +142,7 @@ class Planner(Admission):
             )
             learnt = admitted.position
             position = self.position.replace(numeric_ids=learnt.numeric_ids, newest=learnt.newest)
-            if learnt.ordering and learnt.newest and learnt.newest != Newest():
+            if learnt.ordering and learnt.newest and learnt.newest.order:
                 # Deletes alone may give their order another type than rows will.
                 kinds = learnt.ordering.kinds if self.columns else ()
                 position = position.replace(ordering=learnt.ordering.replace(kinds=kinds))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from streamer.core.changes import Fault, Op, Rejections, Withheld
+from streamer.core.changes import OP, Fault, Op, Rejections, Withheld
 from streamer.core.errors import PipelineError
 from streamer.core.naming import shown
 from streamer.shape.draft import Draft, each_of, either, some
@@ -89,6 +89,10 @@ class Passes:
             removes = removes if nameless is None else removes & ~nameless
             draft.drop(leaving & ~removes)
             leaving = removes
+        elif OP not in draft.series:
+            # A backfill's row may be older than the table's, so it removes nothing.
+            draft.drop(leaving)
+            leaving = draft.every(False)
         if leaving.any():
             draft.turn_into_deletes(leaving)
             self._findings.evicted.append(draft.origins.filter(leaving))

@@ -132,6 +132,20 @@ def test_nested_values_and_nan_are_compared_by_value(table, keep):
     assert versions(table, "items") == [([1], 1, 3), ([1, None], 3, None)]
 
 
+def test_bytes_can_be_the_time_and_a_key_can_be_untracked(table, keep):
+    source = {"merge": BY_AT["merge"] | {"untracked": ["at", "id"]}}
+    for at, v in [(b"\1", "A"), (b"\3", "A"), (b"\2", "B")]:
+        keep(source).write(pl.DataFrame([change("u", 1, at, v=v)]))
+    assert versions(table, "v") == [("A", b"\1", b"\2"), ("B", b"\2", b"\3"), ("A", b"\3", None)]
+
+
+def test_a_transaction_that_spanned_a_snapshot_adds_nothing_after_the_next(table, keep):
+    first = event("u", 1, 80, {"sequence": '[null,"80"]', "ts_ms": 99_000}, v="b")
+    for sent in (event("r", 1, 100, v="a"), first, event("r", 1, 500, v="b"), first):
+        keep(DEBEZIUM).write(sent)
+    assert versions(table, "v") == [("a", 100, 100), ("b", 100, None)]
+
+
 def test_columns_are_added_and_the_times_widen_with_theirs(table, keep):
     keep(BY_AT).write(pl.DataFrame([change("u", 1, 1, v="a")], schema_overrides={"at": pl.Int32}))
     keep(BY_AT, schema_evolution="update").write(pl.DataFrame([change("u", 1, 2**40, v="a", w=1)]))

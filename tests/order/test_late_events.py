@@ -157,6 +157,13 @@ def test_a_row_that_left_the_filter_or_was_flagged_stays_so(table, own):
     holds(table, {"id": 2, "at": 1, "v": "a", "gone": True}, {"id": 3, "at": 9, "v": "b", "gone": False})
 
 
+def test_a_row_that_was_flagged_before_there_was_an_order_keeps_its_own(table, own):
+    soft = {"on": ["id"], "soft_delete": "gone"}
+    own({"merge": soft}).write(change("i", 1, 10, v="a"), change("d", 1, 10))
+    own({"merge": soft | {"order_by": ["at"]}}).write(change("u", 1, 3, v="older"))
+    holds(table, {"id": 1, "at": 10, "v": "a", "gone": True})
+
+
 def test_each_half_of_a_key_change_has_its_own_fate(table, own):
     moved = envelope("u", 5, {"id": 2, "v": "moved"}) | {"before": {"id": 1}}
     own(DEBEZIUM).write(event("c", 1, 9, v="reused"), record(moved, {"id": 2}))

@@ -94,6 +94,34 @@ def test_the_key_cannot_change_during_a_resync_and_a_reset_gives_that_up(shop):
     assert shop.ids() == [1, 2]
 
 
+@pytest.mark.parametrize("mode", ["merge", "history"])
+def test_combined_topics_may_have_logs_of_their_own(shop, mode):
+    def sent(shard, *events):
+        send(shop.bootstrap, f"{shop.topic}.{shard}", [(each.key, each.value) for each in events])
+        shop.run_until_idle()
+
+    def at(second):
+        return {"ts_ms": second * 1000}
+
+    pipeline = shop.pipeline({"if_table_exists": mode}, format="debezium", derive={"shard": "_meta.topic"})
+    pipeline |= {"topic_pattern": pipeline["topic"] + r"\.\w", "combine_topics": True}
+    del pipeline["topic"]
+    shop.configure(pipeline | {"merge": {"on": ["shard", "id"], "order_by": "source"}})
+    for shard in "ab":
+        shop.kafka.create_topic(f"{shop.topic}.{shard}")
+    sent("a", event("r", 1, 9000, at(10), v="a"), event("c", 3, 9100, at(11), v="a"))
+    low = [
+        event("c", 2, 10, at(20), v="old"),
+        event("u", 2, 11, at(21), v="older"),
+        event("c", 4, 12, at(22), v="x"),
+    ]
+    sent("b", *low, *low)
+    sent("b", truncate(13), event("r", 2, 50, at(30), v="read again"))
+    assert shop.values() == {1: "a", 2: "read again", 3: "a"}
+    shop.succeed("verify")
+    assert "takes them all" in shop.succeed("resync", f"{shop.topic}.b", "--from", "latest", expect=2)
+
+
 def test_a_change_log_has_no_resync(shop):
     shop.configure(shop.pipeline({"if_table_exists": "append"}))
     assert "`if_table_exists: append`" in shop.succeed("resync", "orders", "--from", "latest", expect=2)
@@ -179,14 +207,17 @@ def test_a_backfill_overwrites_nothing_newer_and_revives_nothing(shop, order_by,
 
 
 def test_a_backfill_revives_no_truncated_row_and_takes_no_operations(shop):
-    shop.set_up(**DEBEZIUM)
-    shop.send([event("c", 1, 1, v="a"), truncate(2)])
+    shop.set_up(where="v <> 'out'", **DEBEZIUM)
+    shop.send([event("c", 1, 1, v="a"), truncate(2), event("c", 4, 3, v="kept")])
     shop.run_until_idle()
     (path := shop.folder / "export.jsonl").write_text(
-        "\n".join(map(json.dumps, [{"id": 2, "v": "x"}, {"id": 3, "__op": "d"}]))
+        "\n".join(map(json.dumps, [{"id": 2, "v": "x"}, {"id": 3, "__op": "d"}, {"id": 4, "v": "out"}]))
     )
     assert "drop --backfill" in run("apply", path, "--config", shop.config, "--backfill")
-    assert shop.values() == {}
+    assert shop.values() == {4: "kept"}
+    shop.succeed("resync", "orders", "--from", "latest", "--yes")
+    path.write_text('{"id": 4, "v": "newer"}')
+    assert "send a snapshot instead" in run("apply", path, "--config", shop.config, "--backfill", expect=1)
 
 
 def run(*arguments, expect=0):

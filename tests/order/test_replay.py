@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from tests.order.events import DEBEZIUM, UNCHANGED, envelope, event, tombstone, truncate, versions
-from tests.order.shop import follow
+from tests.order.shop import follow, in_process
 from tests.support.dying import ANNOUNCE, WRITE
 from tests.support.model import canonical, replay
 from tests.support.service import check_announced, metric
@@ -120,6 +120,56 @@ def test_a_letter_that_was_late_when_it_came_stays_so(shop):
     shop.run_until_idle()
     shop.succeed("replay", "--from", shop.corrected(mended))
     assert shop.values("n") == {1: 5}
+
+
+def test_a_second_replay_keeps_what_the_first_landed(shop):
+    shop.set_up(columns={"n": "long"}, **DEBEZIUM)
+    shop.send([event("c", 1, 1, n=1, big="first")])
+    for sent in (
+        [event("u", 1, 2, n="bad", big="second")],
+        [event("u", 1, at, n=n, big=UNCHANGED) for at, n in [(3, "bad"), (4, 4)]],
+    ):
+        shop.send(sent)
+        shop.run_until_idle()
+        shop.succeed("replay", "--from", shop.corrected(mended))
+    assert (shop.values("n"), shop.values("big")) == ({1: 4}, {1: "second"})
+
+
+@pytest.mark.parametrize("order_by", [None, ["at"]])
+def test_a_letter_undoes_no_file_that_was_applied_since(shop, order_by):
+    shop.set_up(merge={"on": ["id"], "order_by": order_by}, columns={"n": "long"})
+    shop.send([row("i", 1, at=1, n=1), row("u", 1, at=2, n="bad"), row("u", 1, at=3, n=3)])
+    shop.run_until_idle()
+    (path := shop.folder / "delete.jsonl").write_text(json.dumps(row("d", 1, at=3)))
+    assert in_process("apply", path, "--config", shop.config).returncode == 0
+    printed = shop.succeed("replay", "--from", shop.corrected(mended), expect=int(not order_by))
+    assert (shop.ids(), "a file has been applied since" in printed) == ([], not order_by)
+
+
+def test_a_late_letter_revives_no_row_that_a_resync_deleted(shop):
+    shop.set_up(merge={"on": ["id"], "order_by": ["at"]}, columns={"n": "long"})
+    shop.send([row("i", 1, at=5, n=1)])
+    shop.run_until_idle()
+    for option in (["--from", "latest"], ["--finish"]):
+        shop.succeed("resync", "orders", *option, "--yes")
+    shop.send([row("u", 1, at=3, n="bad")])
+    shop.run_until_idle()
+    shop.succeed("replay", "--from", shop.corrected(mended))
+    assert shop.ids() == []
+
+
+def test_a_letter_takes_its_place_among_versions_of_its_own_order(shop):
+    shop.set_up(
+        destination={"if_table_exists": "history"},
+        merge={"on": ["id"], "order_by": ["at"]},
+        columns={"n": "long"},
+    )
+    shop.send([row("u", key, at=at, n=n) for key in (1, 2) for at, n in [(1, 1), (1, "bad"), (key, 3)]])
+    shop.run_until_idle()
+    shop.succeed("replay", "--from", shop.corrected(mended))
+    assert [[version[0] for version in versions(shop.table, "n", id=key)] for key in (1, 2)] == [
+        [1, 7, 3]
+    ] * 2
 
 
 @pytest.mark.parametrize("order", ["none", "whole", "tombstone"])

@@ -11,6 +11,7 @@ from streamer.core.position import DAY_MS, now_ms
 from streamer.core.position_parts import Resync
 from streamer.core.records import RecordBatch
 from streamer.pipeline.resync import delete_unseen, unseen_keys
+from streamer.plan.admission import Replay
 from tests.order.events import DEBEZIUM, UNCHANGED, event, tombstone, truncate, versions, without_order
 from tests.support.model import canonical
 
@@ -115,7 +116,7 @@ class OrderConformance:
         own(DEBEZIUM, if_table_exists=mode).write(event("c", 2, 1, v="x", big="x"), later)
         owner = own(DEBEZIUM, if_table_exists=mode)
         decoded = owner.decoder.decode(RecordBatch.from_records([letter, later]))
-        owner.writer.commit(owner.writer.plan(decoded, "replay", replay="with_later"), "replay")
+        owner.writer.commit(owner.writer.plan(decoded, "replay", replay=Replay(letters=[0])), "replay")
         found = sorted((row["v"], row["big"]) for row in table.rows() if row["id"] == 1)
         assert found == [("a", "only here")] * (mode == "history") + [("b", "only here")]
 

@@ -125,7 +125,7 @@ class Outputs:
     def announce(self, events):
         self.events += events
 
-    def send_dead_letters(self, table, records, reasons, *, keep_values, keep_keys):
+    def send_dead_letters(self, table, records, reasons, *, keep_values, keep_keys, commit):
         kept = (record if keep_values else record._replace(value=None, headers=None) for record in records)
         kept = (record if keep_keys else record._replace(key=None) for record in kept)
         self.dead_letters += zip(kept, reasons, strict=True)

@@ -38,6 +38,11 @@ def command(
     settings = load_settings(config, assignments or ())
     pipeline = choose(current_pipelines(settings), table)
     check_can_resync(pipeline)
+    if pipeline.combines_topics and table != pipeline.table and settings.topics_of(pipeline, [table]):
+        raise ConfigError(
+            f"{table} is one of the topics of {pipeline.table}, and a resync takes them all. Name the table, "
+            "and have each source send a snapshot."
+        )
     is_history = strategy_for(pipeline.destination, pipeline).current_flag
     fate = "closed" if is_history else "flagged" if pipeline.merge.soft_delete else "deleted"
 

@@ -19,7 +19,6 @@ from streamer.pipeline.writer import Writer
 from streamer.plan.admission import Replay
 from streamer.plan.planner import Plan
 
-_LOST = "the topic no longer holds the records after it"
 _SEND_AGAIN = "have the source send that row again, and discard the letter"
 
 
@@ -73,23 +72,25 @@ class Landing:
         self._letters = Letters(context.settings, context.cluster, pipeline.table)
         self._decoder = writer.decoder(context.registry)
         self._reading = Reading(writer, self._decoder)
-        # The records before a letter tell whether it was late when it came. A history splices it in anyway.
-        self._is_whole = bool(strategy.order_by) and not strategy.current_flag
-        self._later = Later(context.settings, self._reading, from_earliest=self._is_whole)
+        # The records before a letter tell whether it was late when it came, and what it tied with.
+        self._needs_earlier = bool(strategy.order_by) and not (
+            strategy.current_flag and strategy.order_by == "source"
+        )
+        self._later = Later(context.settings, self._reading, from_earliest=self._needs_earlier)
         self._outcomes: dict[object, Outcome] = {}
 
     def run(self) -> list[Outcome]:
         writer = self._writer
-        # Letters whose topic has moved on land by their order alone, and before those that followed them.
-        ways: list[Replay] = ["alone", "with_later"] if writer.strategy.order_by else ["with_later"]
-        for way in ways if writer.position.topic else ():
-            done = in_turn(writer, partial(self._attempt, way))
+        # Those that land by their order alone are the older ones.
+        ways = [True, False] if writer.strategy.order_by else [False]
+        for alone in ways if writer.position.topic else ():
+            done = in_turn(writer, partial(self._attempt, alone=alone))
             self._outcomes |= {letter.last.origin: outcome for letter, outcome in done.items()}
         if not self._request.dry_run:
             self._context.publisher.announce(writer.position.events)
         return sorted(self._outcomes.values(), key=lambda outcome: outcome.place)
 
-    def _attempt(self, way: Replay) -> dict[Letter, Outcome]:
+    def _attempt(self, *, alone: bool) -> dict[Letter, Outcome]:
         writer, context, request = self._writer, self._context, self._request
         position, letters = writer.position, self._letters.read()
         assert position.topic
@@ -110,14 +111,14 @@ class Landing:
                 continue
             elif request.discard:
                 turn.decide(letter, Fate.DISCARDED)
-            elif way == "with_later" or not letter.original:
+            elif not alone or self._why_alone(letter):
                 wanted.append(letter)
 
         transaction_id = writer.transaction_id(position.epoch, "replay", position.sequence)
-        plan = self._plan(turn, self._readable(turn, wanted), way, transaction_id)
+        plan = self._plan(turn, self._readable(turn, wanted), transaction_id, alone=alone)
         done = {letter for letter, outcome in turn.outcomes.items() if outcome.fate != Fate.OPEN}
         left = len(unsettled) - len(done)
-        if not request.dry_run and (done or (way == "with_later" and left != position.open_letters)):
+        if not request.dry_run and (done or (not alone and left != position.open_letters)):
             writer.commit(
                 replace(plan, late=0),
                 transaction_id,
@@ -144,8 +145,8 @@ class Landing:
                 turn.decide(letter, fate, f"a resync {tense} its row")
             elif not (record := letter.holding(corrected) if corrected else letter.record):
                 turn.decide(letter, Fate.OPEN, "its value was withheld, and the topic no longer holds it")
-            elif problem := None if letter.original else self._why_not_alone(letter):
-                turn.decide(letter, Fate.OPEN, f"{_LOST}, {problem}; {_SEND_AGAIN}")
+            elif (cause := self._why_alone(letter)) and (problem := self._why_not_alone(letter)):
+                turn.decide(letter, Fate.OPEN, f"{cause}, and {problem}; {_SEND_AGAIN}")
             else:
                 records[letter] = record
         changes = self._reading.changes(RecordBatch.from_records(list(records.values()))) if records else []
@@ -160,32 +161,51 @@ class Landing:
             if letter not in turn.outcomes
         }
 
+    def _why_alone(self, letter: Letter) -> str | None:
+        """Why the records after it cannot be applied again, if they cannot."""
+        strategy, file = self._writer.strategy, self._writer.position.file
+        if not letter.original:
+            return "the topic no longer holds the records after it"
+        # A history with an order splices them in before the file's changes.
+        overwrites = strategy.is_keyed and not (strategy.current_flag and strategy.order_by)
+        if overwrites and file and file.sequence >= (letter.last.sequence or 1):
+            return "a file has been applied since"
+        return None
+
     def _why_not_alone(self, letter: Letter) -> str | None:
         writer, ordering = self._writer, self._writer.position.ordering
         if not writer.strategy.is_keyed:
-            return "of which one may be a truncate" if writer.source.on_truncate == "apply" else None
+            return "one may be a truncate" if writer.source.on_truncate == "apply" else None
         if not writer.strategy.order_by:
-            return "and without `merge.order_by` it could overwrite a newer row"
+            return "without `merge.order_by` it could overwrite a newer row"
         if letter.sent_at < now_ms() - writer.source.merge.remember_deletes * 1000:
-            return "and deletes since then are older than `merge.remember_deletes`"
+            return "it is older than `merge.remember_deletes`"
         if ordering.unordered_in >= (letter.last.sequence or 1) if ordering else writer.state.columns:
-            return "and some of those had no order"
+            return "some changes since had no order"
         return None
 
-    def _plan(self, turn: _Round, letters: dict[Letter, Change], way: Replay, transaction_id: str) -> Plan:
+    def _plan(self, turn: _Round, letters: dict[Letter, Change], transaction_id: str, *, alone: bool) -> Plan:
+        unfit: set[Place] = set()
         while letters := self._unblocked(turn, letters):
-            changes = self._with_later(turn, letters, way)
-            if not (
-                letters := {letter: each for letter, each in letters.items() if letter not in turn.outcomes}
-            ):
+            changes, earlier = (list(letters.values()), set()) if alone else self._with_others(turn, letters)
+            changes = [change for change in changes if change.place not in unfit]
+            letters = {letter: each for letter, each in letters.items() if letter not in turn.outcomes}
+            if not letters:
                 break
+            origins = {change.place: origin for origin, change in enumerate(changes)}
+            replay = Replay(
+                [origins[each.place] for each in letters], [origins[at] for at in earlier - unfit], alone
+            )
             decoded = self._decoder.decode(RecordBatch.from_records([change.record for change in changes]))
-            plan = self._writer.plan(decoded, transaction_id, ordered=turn.cursor.is_ordered, replay=way)
-            if not plan.rejected:
+            plan = self._writer.plan(decoded, transaction_id, ordered=turn.cursor.is_ordered, replay=replay)
+            if not (bad := [(changes[each.origin], each.reason) for each in plan.rejected]):
                 for letter in letters:
                     turn.decide(letter, Fate.LANDED)
                 return plan
-            self._refuse(turn, letters, [(changes[bad.origin], bad.reason) for bad in plan.rejected])
+            if spared := earlier.intersection(change.place for change, _ in bad):
+                unfit |= spared
+            else:
+                self._refuse(turn, letters, bad)
         return self._writer.plan(ChangeBatch(), transaction_id)
 
     def _unblocked(self, turn: _Round, letters: dict[Letter, Change]) -> dict[Letter, Change]:
@@ -201,24 +221,27 @@ class Landing:
                 waiting.setdefault(letter.kafka_key, letter)
         return {letter: change for letter, change in letters.items() if letter not in turn.outcomes}
 
-    def _with_later(self, turn: _Round, letters: dict[Letter, Change], way: Replay) -> list[Change]:
+    def _with_others(self, turn: _Round, letters: dict[Letter, Change]) -> tuple[list[Change], set[Place]]:
+        """As `in_sequence` gives them."""
         own, writer = list(letters.values()), self._writer
-        if way == "alone" or not (writer.strategy.is_keyed or writer.source.on_truncate == "apply"):
-            return own
+        if not (writer.strategy.is_keyed or writer.source.on_truncate == "apply"):
+            return own, set()
         found = self._later.following(own, turn.cursor)
         # Of the other letters, only those whose records were good after all are in the table.
         others = {letter.place: letter for letter in turn.letters if letter.is_of(turn.cursor)}
         met = [others[change.place] for change in found if change.place in others]
         self._letters.look_up(sorted(met, key=lambda letter: letter.place), turn.cursor)
         dead = {letter.place for letter in met if not letter.has_landed(None)} | {each.place for each in own}
-        changes = in_sequence(own, (each for each in found if each.place not in dead), whole=self._is_whole)
+        changes, earlier = in_sequence(own, (each for each in found if each.place not in dead))
+        if not self._needs_earlier:
+            changes, earlier = [change for change in changes if change.place not in earlier], set()
         if writer.strategy.is_keyed:
-            return changes
+            return changes, earlier
         last = max((at for at, change in enumerate(changes) if change.truncates), default=0)
         for letter, change in letters.items():
             if change in changes[:last]:
                 turn.decide(letter, Fate.NEEDLESS, "the table was truncated after it")
-        return [change for change in changes[last:] if change in own]
+        return [change for change in changes[last:] if change in own], set()
 
     def _refuse(self, turn: _Round, letters: dict[Letter, Change], bad: list[tuple[Change, str]]) -> None:
         reasons = {change.place: reason for change, reason in bad}

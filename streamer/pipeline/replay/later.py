@@ -117,8 +117,8 @@ def _in_runs(scan: Iterable[RecordBatch]) -> Iterable[RecordBatch]:
         yield RecordBatch.concat(runs)
 
 
-def in_sequence(letters: Sequence[Change], others: Iterable[Change], *, whole: bool) -> list[Change]:
-    """The letters, each with the records after it for its rows. With `whole`, those before it too.
+def in_sequence(letters: Sequence[Change], others: Iterable[Change]) -> tuple[list[Change], set[Place]]:
+    """The letters among their rows' other records, and the places of those that came before their letters.
 
     Only timestamps order the records of different partitions.
     """
@@ -127,14 +127,16 @@ def in_sequence(letters: Sequence[Change], others: Iterable[Change], *, whole: b
     for change in changes:
         partition = change.place[:2]
         moments[change.place] = latest[partition] = max(latest[partition], change.record.timestamp or 0)
-    own, chosen = {letter.place for letter in letters}, list[Change]()
-    keys = {key for letter in letters for key in letter.keys} if whole else set()
-    kafka_keys: set[bytes | None] = set()
+    own, chosen, earlier = {letter.place for letter in letters}, list[Change](), set[Place]()
+    keys, kafka_keys = set[str](), set[bytes | None]()
     for change in sorted(changes, key=lambda change: moments[change.place]):
         if change.place in own:
             kafka_keys.add(change.record.key)
-        follows = change.keys & keys or (change.truncates and (chosen or whole))
+        follows = change.keys & keys or (change.truncates and kafka_keys)
         if change.place in own or follows or (change.problem and change.record.key in kafka_keys):
             chosen.append(change)
             keys |= change.keys
-    return chosen
+        elif change.keys:
+            chosen.append(change)
+            earlier.add(change.place)
+    return chosen, earlier

@@ -25,7 +25,13 @@ class Kind(StrEnum):
     SEEN = auto()
 
 
+def times_of(notes: pl.DataFrame, dtype: pl.DataType) -> pl.Series:
+    return notes[TIME].str.decode("hex") if dtype == pl.Binary else cast_exact(notes[TIME], dtype)
+
+
 def notes_of(changes: pl.DataFrame, keys: tuple[str, ...], kind: Kind) -> pl.DataFrame:
+    if changes.schema.get(TIME) == pl.Binary:
+        changes = changes.with_columns(pl.col(TIME).bin.encode("hex"))
     nothing = pl.Series(dtype=pl.String).clear(changes.height)
     order, time = (
         cast_exact(changes.get_column(name, default=nothing), pl.String()) for name in (ORDER, TIME)

@@ -28,12 +28,13 @@ def stored_orders(rows: pl.DataFrame, *, are_columns: bool) -> pl.Series:
 @dataclass(frozen=True)
 class Past:
     keys: tuple[str, ...]
-    # It gives a history's closed versions too. None: no stored row counts.
+    # It gives closed versions and flagged rows too. None: no stored row counts.
     lookup: Lookup | None
     # The table's columns that hold its order.
     order_columns: Sequence[str]
     are_columns: bool
     current_flag: str | None
+    deleted_flag: str | None
     recall: Recall
     truncates: Sequence[Truncate]
     # The key columns that tell combined topics' rows apart.
@@ -45,12 +46,12 @@ class Past:
         """For those of `keys` that have a past: its highest `ORDER`, and whether the row is `GONE`."""
         found = [self.notes(keys).select(*self.keys, ORDER, pl.lit(True).alias(GONE))]
         if self.lookup and keys.height:
-            others = [
-                name for name in (*self.order_columns, self.current_flag) if name and name not in self.keys
-            ]
+            wanted = (*self.order_columns, self.current_flag, self.deleted_flag)
+            others = [name for name in wanted if name and name not in self.keys]
             rows = self.lookup(keys, others)
             order = stored_orders(rows.select(self.order_columns), are_columns=self.are_columns)
             is_gone = ~pl.col(self.current_flag) if self.current_flag else pl.lit(False)
+            is_gone |= pl.col(self.deleted_flag).eq_missing(True) if self.deleted_flag else False
             found.append(rows.select(*self.keys, order, is_gone.alias(GONE)))
         entries = pl.concat(found)
         if self.current_flag or self.redone is not None:

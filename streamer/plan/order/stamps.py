@@ -38,12 +38,14 @@ class Stamper:
     is_debezium: bool
     # Whether times are wanted for their own sake.
     has_times: bool
+    combines_topics: bool = False
 
     @property
     def metadata(self) -> set[str]:
         """What the decoder must give beside the rows."""
         wanted = {"timestamp", "offset"} if self.has_times else set()
         if self.by == "source":
+            wanted |= {"topic"} if self.combines_topics else set()
             return wanted | {"position", "source_time", "snapshot", "follows_no_commit"}
         if self.is_debezium:
             return wanted | {"deletes_connector"} | ({"source_time"} if self.has_times else set())

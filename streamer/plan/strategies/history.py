@@ -8,7 +8,7 @@ from streamer.core.changes import OP, OP_TYPE, ORDER, ORIGIN, RESERVED_PREFIX, T
 from streamer.core.errors import PipelineError
 from streamer.plan.collapse import ACTION, ACTION_TYPE, Action
 from streamer.plan.order.late import LATE
-from streamer.plan.order.notes import Kind, notes_of
+from streamer.plan.order.notes import Kind, notes_of, times_of
 from streamer.plan.order.past import ORDER_COLUMN
 from streamer.plan.order.stamps import OrderBy
 from streamer.plan.spec import STANDARD_CLAUSES, MergeSpec
@@ -62,11 +62,11 @@ class History(WriteStrategy):
 
         stored = _stored_versions(changes, frame, [*keys, *columns], names)
         notes = sequenced.past.notes(sequenced.doubtful)
-        notes = notes.with_columns(cast_exact(notes[TIME], start.dtype))
+        notes = notes.with_columns(times_of(notes, start.dtype))
         versions, unnoted = stored.with_columns(pl.lit(None, pl.Int64).alias(ORIGIN)), []
         if frame.height:
             entries = sequenced.past.not_redone(stored_entries(stored, notes, keys))
-            untracked = {*changes.untracked}
+            untracked = {*changes.untracked} - {*keys}
             spliced = splice(
                 entries, frame, keys, columns, lambda rows: changes.comparable(rows.drop(untracked))
             )

@@ -119,9 +119,10 @@ class RowWriter:
     def find(
         self, table: DeltaTable, columns: Sequence[str], keys: pl.DataFrame
     ) -> Iterator[pl.DataFrame] | None:
-        """At least the rows with these keys, by the key index. None for what only deltalake can read."""
+        """At least the rows with these keys, by the key index. None for what deltalake is to read."""
         searched, flags = apart_from_flags(keys)
-        if not searched.width or unsupported_features(table):
+        # Only its scan skips the files that have no null.
+        if not (searched.width and all(key.count() for key in searched)) or unsupported_features(table):
             return None
         self._direct.follow(table, self.version(table))
         return None if self._direct.has_files_outside else rows_with(self._direct, columns, searched, flags)
