@@ -67,6 +67,41 @@ def by_origin(changes, *origins):
     return changes.metadata_for(pl.DataFrame({ORIGIN: origins}))
 
 
+@pytest.mark.parametrize("encoding", ["json", "connect", "avro"])
+def test_the_stored_text_of_a_position_is_the_same_in_every_encoding(encoding, tmp_path):
+    sources = [
+        (900, '[null,"900"]', "true", "r"),
+        (1000, '["950","1000"]', "false", "u"),
+        (990, '["1010","990"]', "false", "u"),
+        (None, '["1010","990"]', "incremental", "r"),
+    ]
+    texts = dict.fromkeys(("name", "connector", "sequence", "snapshot"), "string")
+    avro = avro_envelope({"id": "long"}, texts | {"lsn": ["null", "long"]})
+    connect = connect_envelope({"id": "int64"}, texts | {"lsn": "int64"})
+    (tmp_path / "schema.avsc").write_bytes(compact(avro))
+    write = {
+        "json": compact,
+        "connect": lambda value: compact({"schema": connect, "payload": value}),
+        "avro": lambda value: avro_body(avro, value),
+    }[encoding]
+    values = [
+        event(op, None, {"id": 1})
+        | {
+            "source": {
+                "name": "shop",
+                "connector": "postgresql",
+                "lsn": lsn,
+                "sequence": text,
+                "snapshot": mark,
+            }
+        }
+        for lsn, text, mark, op in sources
+    ]
+    settings = {"avro_schema": tmp_path / "schema.avsc"} if encoding == "avro" else {}
+    changes = decoder(["position"], **settings).decode(records([*map(write, values), None]))
+    assert by_origin(changes, *range(5))["position"].to_list() == ["C900", "D1000~", "D1010,C990", None, None]
+
+
 @pytest.mark.parametrize("encoding", WRITERS)
 def test_metadata_is_typed_and_null_where_a_record_has_none(encoding, tmp_path):
     # The table's settings have no say in metadata.

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from confluent_kafka import TopicPartition
+from confluent_kafka import OFFSET_END, TopicPartition
 from confluent_kafka.admin import AdminClient
 from typer.testing import CliRunner
 
@@ -78,10 +78,10 @@ class OrderShop(Shop):
         path.write_text("\n".join(map(json.dumps, letters)))
         return path
 
-    def lose_records(self, before=-1):
+    def lose_records(self, topic=None):
         """As retention does."""
         admin = AdminClient({"bootstrap.servers": self.bootstrap})
-        for answer in admin.delete_records([TopicPartition(self.topic, 0, before)]).values():
+        for answer in admin.delete_records([TopicPartition(topic or self.topic, 0, OFFSET_END)]).values():
             answer.result()
 
     def die(self, point, *arguments):

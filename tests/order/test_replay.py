@@ -7,6 +7,10 @@ import threading
 
 import pytest
 
+from streamer.config.loading import load_settings
+from streamer.core.changes import ChangeBatch
+from streamer.pipeline.turns import in_turn
+from streamer.pipeline.writer import Writer
 from tests.order.events import DEBEZIUM, UNCHANGED, envelope, event, tombstone, truncate, versions
 from tests.order.shop import follow, in_process
 from tests.support.dying import ANNOUNCE, WRITE
@@ -235,6 +239,44 @@ def test_what_cannot_be_replayed_or_read_is_named(shop):
     assert "has no 'value'" in shop.succeed("replay", "--from", path, expect=2)
     assert "1 discarded" in shop.succeed("replay", "--discard")
     assert shop.ids() == [1]
+
+
+def test_the_count_of_letters_that_have_expired_is_corrected(shop):
+    shop.set_up(columns={"n": "long"})
+    shop.send([row("i", 1, n=1), row("i", 2, n="bad")])
+    shop.run_until_idle()
+    shop.lose_records(f"{shop.name}.dead-letters")
+    counts = [writer_of(shop).position.open_letters]
+    shop.succeed("replay", "--table", "orders")
+    assert [*counts, writer_of(shop).position.open_letters] == [1, 0]
+
+
+def test_a_pause_lets_a_command_in_and_ends_by_itself(shop):
+    shop.set_up()
+    shop.send([row("i", 1, n=1)])
+    shop.run_until_idle()
+    stale = writer_of(shop)
+    shop.send([row("i", 2, n=2)])
+    shop.run_until_idle()
+    pauses = []
+
+    def attempt():
+        pauses.append(stale.position.pause)
+        if len(pauses) == 1:
+            stale.commit(stale.plan(ChangeBatch(), "stale"), "stale")
+
+    in_turn(stale, attempt)
+    assert pauses == [0, 2000]
+    shop.send([row("i", 3, n=3)])
+    shop.run_until_idle()
+    assert (shop.ids(), writer_of(shop).position.pause) == ([1, 2, 3], 0)
+    check_announced(shop.events())
+
+
+def writer_of(shop):
+    (pipeline,) = load_settings(shop.config, ()).named_pipelines
+    (writer := Writer(pipeline.destination, pipeline)).load()
+    return writer
 
 
 STEPS = [
