@@ -2,8 +2,12 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import polars as pl
+import pyarrow as pa
 
+from streamer.decode.packed import buffers_of
+from streamer.kernels import is_worth_loading
 from streamer.types.sortable import joined, sortable
 
 # Gives a field of the events' `source`.
@@ -49,13 +53,30 @@ def _postgres(field: Field, is_snapshot: pl.Series) -> pl.Series:
     The greater of the two comes first. Then comes nothing for a snapshot's row, the event's own if that
     is the lesser, or else `_AFTER_ALL`.
     """
-    own = _whole(field("lsn"))
-    previous_commit = _whole(field("sequence").cast(pl.String).str.splitn('"', 3).struct[1])
+    lsns, sequences = field("lsn"), field("sequence").cast(pl.String)
+    is_plain = lsns.dtype == pl.Int64 and is_worth_loading(len(lsns))
+    if is_plain and (quick := _postgres_quickly(lsns, sequences, is_snapshot)) is not None:
+        return quick
+    own = _whole(lsns)
+    previous_commit = _whole(sequences.str.splitn('"', 3).struct[1])
     earlier = ((previous_commit > own) & ~is_snapshot).arg_true()
     found = sortable(own, _AFTER_ALL)
     if len(earlier):
         found.scatter(earlier, joined(sortable(part.gather(earlier)) for part in (previous_commit, own)))
     return sortable(own).zip_with(is_snapshot, found) if is_snapshot.any() else found
+
+
+def _postgres_quickly(lsns: pl.Series, sequences: pl.Series, is_snapshot: pl.Series) -> pl.Series | None:
+    from streamer.kernels.positions import LONGEST, write_all
+
+    texts = sequences.fill_null("").rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+    target, offsets = np.empty(len(lsns) * LONGEST, np.uint8), np.empty(len(lsns) + 1, np.int64)
+    flags = is_snapshot.to_numpy().view(np.uint8)
+    if not write_all(lsns.fill_null(0).to_numpy(), *buffers_of(texts), flags, target, offsets):
+        return None
+    valid = np.packbits(lsns.is_not_null().to_numpy(), bitorder="little")
+    buffers = map(pa.py_buffer, (valid, offsets, target[: offsets[-1]].copy()))
+    return pl.Series(pa.Array.from_buffers(pa.large_string(), len(lsns), list(buffers)))
 
 
 def _mysql(field: Field, is_snapshot: pl.Series) -> pl.Series:

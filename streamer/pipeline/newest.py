@@ -3,17 +3,17 @@
 from streamer.core.changes import ORDER, TIME
 from streamer.core.position_parts import Newest
 from streamer.pipeline.memory import Memory
-from streamer.plan.admission import Admission
 from streamer.plan.in_order import order_columns
 from streamer.plan.order.notes import times_of
 from streamer.plan.order.past import BASE_ORDER, stored_orders
 from streamer.plan.order.recent import beyond
+from streamer.plan.standing import Standing
 from streamer.plan.strategies.history import VALID_FROM, VALID_TO
 from streamer.sinks.base import Sink
 from streamer.types.sortable import sortable
 
 
-def find_newest(table: Admission, sink: Sink, memory: Memory) -> Newest:
+def find_newest(table: Standing, sink: Sink, memory: Memory) -> Newest:
     (names, are_columns), position = order_columns(table), table.position
     types = {column.name: column.dtype for column in table.columns or ()}
     times = [table.column_named(name) for name in (VALID_FROM, VALID_TO) if table.strategy.current_flag]

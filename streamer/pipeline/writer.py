@@ -25,11 +25,11 @@ from streamer.pipeline.memory import Memory
 from streamer.pipeline.newest import find_newest
 from streamer.pipeline.reporting import record_commit, warnings_of
 from streamer.plan import resync
-from streamer.plan.admission import Replay
 from streamer.plan.collapse import ACTION, Action
 from streamer.plan.order.recent import Recent
 from streamer.plan.planner import Plan, Planner
 from streamer.plan.spec import Write
+from streamer.plan.standing import Replay
 from streamer.plan.strategies import strategy_for
 from streamer.sinks import open_sink
 from streamer.sinks.base import TableState

@@ -1,95 +1,38 @@
 """Deciding which of a batch's records can land in a table, and giving them its names and types."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from itertools import zip_longest
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
-from streamer.config.destinations.base import Destination
-from streamer.config.source import SourceSettings
 from streamer.core.changes import (
     EVICTED,
     IF_PRESENT,
-    ON_ARRIVAL,
     OP,
-    ORDER,
     ORIGIN,
     ChangeBatch,
-    Fault,
     Op,
     Rejection,
     Rejections,
 )
-from streamer.core.errors import REBUILD, PipelineError, SettingsChanged
-from streamer.core.position import Position
-from streamer.core.position_parts import Newest, Ordering
+from streamer.core.errors import REBUILD, PipelineError
 from streamer.plan import document_ids, key_forms
 from streamer.plan.fit import fit
-from streamer.plan.fit_parts import Fitted, Target
-from streamer.plan.key_changes import Lookup
+from streamer.plan.fit_parts import Target
 from streamer.plan.old_keys import check_old_keys
-from streamer.plan.order import eras
-from streamer.plan.stored_settings import StoredSettings, null_keys
-from streamer.plan.strategies.base import WriteStrategy
-from streamer.plan.truncates import TRUNCATES, truncate_of_one_among_many, truncates_as_deletes
-from streamer.shape.recipe import Recipe
-from streamer.types.casts import cast_exact
-from streamer.types.columns import Column, ColumnRules
-from streamer.types.sortable import kind_of
+from streamer.plan.stamping import stamped
+from streamer.plan.standing import Admitted, Standing
+from streamer.plan.stored_settings import null_keys
+from streamer.plan.truncates import (
+    TRUNCATES,
+    after_truncates,
+    with_deletes,
+)
 from streamer.types.widening import describe
 
 
-@dataclass(frozen=True)
-class Replay:
-    """A batch of dead letters. Its other records are their keys' later ones, or those of `earlier`."""
-
-    # The origins of the letters, and of records that only tell whether a letter was late when it came.
-    letters: Collection[int]
-    earlier: Collection[int] = ()
-    # The later records cannot be made again, so the letters land by their order alone.
-    alone: bool = False
-
-
-@dataclass(frozen=True)
-class Admitted:
-    fitted: Fitted
-    # The changes after the last truncate.
-    frame: pl.DataFrame
-    truncate: bool
-    # The key as the source names it, and as the table does.
-    key_names: tuple[str, ...]
-    keys: tuple[str, ...]
-    # In the types that the table is about to have. None: no stored row counts.
-    lookup: Lookup | None
-    # The position, with what these records show of the source's keys.
-    position: Position
-    # The same as `lookup`, but it gives closed versions and flagged rows too.
-    all_versions: Lookup | None = None
-    # The truncates that have an order of their own, and the key columns that tell which rows each concerns.
-    truncates: pl.DataFrame = field(default_factory=pl.DataFrame)
-    scope: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Admission:
-    """For one table as it stands now."""
-
-    source: SourceSettings
-    destination: Destination
-    strategy: WriteStrategy
-    rules: ColumnRules
-    columns: Sequence[Column] | None
-    position: Position
-    # With a frame of no columns, it gives all rows.
-    lookup: Lookup
-    replay: Replay | None = None
-
-    @cached_property
-    def recipe(self) -> Recipe:
-        return Recipe(self.source)
-
+class Admission(Standing):
     def admit(self, decoded: ChangeBatch, refused: Rejections, *, ordered: bool, whole: bool) -> Admitted:
         """`refused` has the records that are already known to be bad."""
         if decoded.batches or decoded.rejected:
@@ -102,12 +45,12 @@ class Admission:
         position = self.position.replace(numeric_ids=numeric_ids, source_key=source_key)
         while True:
             fitted = fit(decoded.batches, self._target(key_names if is_keyed else (), decoded), refused)
-            frame, stamped, unordered = self._stamped(fitted, decoded)
+            frame, learnt, unordered = stamped(self, fitted, decoded)
             if unordered:
                 refused |= unordered
                 continue
-            frame, truncate = self._after_truncates(frame, ordered=ordered)
-            keys, own_key = self._stored_names(fitted, key_names), self._stored_names(fitted, source_key)
+            frame, truncate = after_truncates(self, frame, ordered=ordered)
+            keys, own_key = self.stored_names(fitted, key_names), self.stored_names(fitted, source_key)
             for column in fitted.columns.values():
                 if is_keyed and column.name in keys and column.dtype.is_nested():
                     raise PipelineError(
@@ -116,101 +59,32 @@ class Admission:
                         f"`columns: {{{column.name}: string}}`."
                     )
             has_rows = is_keyed and self.columns is not None and not truncate
-            lookup = partial(self._look_up_as, fitted.columns.values()) if has_rows else None
+            lookup = partial(self.look_up_as, fitted.columns.values()) if has_rows else None
             all_versions = lookup and partial(lookup, only_current=False)
             misdirected = Rejections()
             if self.strategy.needs_operation and len(own_key) == len(source_key):
                 # What an expression makes of the source's key is as certain as that key.
-                made = self._stored_names(fitted, self.recipe.worked_out(key_names))
+                made = self.stored_names(fitted, self.recipe.worked_out(key_names))
                 frame, misdirected = check_old_keys(frame, keys, [*dict.fromkeys(own_key + made)], lookup)
                 for origin in _listed(list(misdirected), decoded.evicted):
                     del misdirected[origin]
             if not misdirected:
                 if self.strategy.needs_operation:
                     frame = _with_marks(frame, decoded)
-                position = position.replace(ordering=stamped.ordering, newest=stamped.newest)
-                scope = self._stored_names(fitted, self.recipe.topic_keys)
+                position = position.replace(ordering=learnt.ordering, newest=learnt.newest)
+                scope = self.stored_names(fitted, self.recipe.topic_keys)
                 admitted = Admitted(
                     fitted, frame, truncate, key_names, keys, lookup, position, all_versions, scope=scope
                 )
-                return self._truncated(admitted) if frame.select(TRUNCATES.any()).item() else admitted
+                return with_deletes(self, admitted) if frame.select(TRUNCATES.any()).item() else admitted
             refused |= misdirected
 
     def keys_of(self, decoded: ChangeBatch) -> tuple[pl.DataFrame, list[Rejection]]:
         """The `ORIGIN`, `OP` and key of each change that fits the table, and the records that do not."""
         key_names = self._key_names(decoded) if self.strategy.is_keyed else ()
         fitted = fit(decoded.batches, replace(self._target(key_names, decoded), tombstones=()))
-        keys = self._stored_names(fitted, key_names)
+        keys = self.stored_names(fitted, key_names)
         return fitted.frame.select(ORIGIN, OP, *keys), [*decoded.rejected, *fitted.rejected.values()]
-
-    def live_keys(self) -> pl.DataFrame:
-        """Those of all the rows that are not deleted, under the source's names."""
-        if not (
-            (stored := self.stored_settings) and (names := self.source.key_columns or self.position.keys)
-        ):
-            return pl.DataFrame()
-        keys = self._look_up_as((), pl.DataFrame(), stored.stored_names(names))
-        return keys.rename(dict(zip(keys.columns, names, strict=True))).unique(maintain_order=True)
-
-    @property
-    def newest(self) -> Newest:
-        return self.position.newest or Newest()
-
-    def _stamped(self, fitted: Fitted, decoded: ChangeBatch) -> tuple[pl.DataFrame, Position, Rejections]:
-        ordering, newest = self.position.ordering, self.newest
-        if not (stamper := self.strategy.stamper):
-            return fitted.frame, self.position, Rejections()
-        columns = [fitted.columns.get(self.rules.of(name)) for name in self.source.order_columns]
-        if ordering is None or ordering.by != stamper.by:
-            began = self.position.sequence if self.columns is not None else 0
-            ordering = (ordering or Ordering(by=())).replace(by=stamper.by, unordered_in=began)
-        if columns and all(columns):
-            ordering = ordering.replace(kinds=self._order_kinds(filter(None, columns), ordering.kinds))
-        for name in fitted.ignored:
-            if self.rules.identity(name) in map(self.rules.of, self.source.order_columns):
-                raise PipelineError(
-                    f"The order column {name!r} is not in the table. `schema_evolution: update` adds it."
-                )
-        meta = decoded.metadata_for(fitted.frame) if stamper.metadata else pl.DataFrame()
-        frame, rejected = stamper.stamp(
-            fitted.frame, meta, decoded, [each.name if each else None for each in columns]
-        )
-        if self.replay and self.replay.alone:
-            reason = "it has no order of its own, and the records after it cannot be applied again"
-            rejected.add(frame[ORIGIN].filter(frame[ON_ARRIVAL]), Fault.BAD_EVENT, reason)
-        if stamper.by == "source" and not rejected:
-            by_topic = self.source.combines_topics
-            frame, ordering, newest = eras.placed(frame, meta, ordering, newest, by_topic=by_topic)
-        return frame, self.position.replace(ordering=ordering, newest=newest), rejected
-
-    def _order_kinds(self, columns: Iterable[Column], stored: Sequence[str]) -> tuple[str, ...]:
-        kinds = []
-        for column, before in zip_longest(columns, stored):
-            if column.dtype.is_nested():
-                raise PipelineError(
-                    f"The order column {column.name!r} is a {describe(column.dtype)}, which has no order. "
-                    "Choose another in `merge.order_by`."
-                )
-            kinds.append(kind_of(column.dtype))
-            if before not in (None, kinds[-1]):
-                raise SettingsChanged(
-                    f"The order column {column.name!r} was compared as {before}, and is now {kinds[-1]}. "
-                    "Give its type in `columns`, or to forget the deletes that were remembered so far,"
-                )
-        return tuple(kinds)
-
-    @property
-    def stored_settings(self) -> StoredSettings | None:
-        if self.columns is None:
-            return None
-        return StoredSettings(
-            self.recipe,
-            self.strategy,
-            self.rules,
-            self.columns,
-            self.position,
-            self.destination.may_change_mode,
-        )
 
     def _check_stored_settings(self, decoded: ChangeBatch, *, whole: bool) -> None:
         if not (stored := self.stored_settings):
@@ -294,102 +168,6 @@ class Admission:
             deletes_carry_data=not self.strategy.needs_operation,
             order=list(map(self.rules.of, self.source.order_columns)),
             tombstones=None if self.strategy.order_by is None else decoded.tombstones,
-        )
-
-    def _after_truncates(self, frame: pl.DataFrame, *, ordered: bool) -> tuple[pl.DataFrame, bool]:
-        is_truncate = frame[OP].eq_missing(Op.TRUNCATE.value)
-        if not is_truncate.any():
-            return frame, False
-        if self.source.on_truncate == "ignore":
-            return frame.filter(~is_truncate), False
-        if self.source.combines_topics and not (self.strategy.needs_operation and self.recipe.topic_keys):
-            raise truncate_of_one_among_many()
-        ordered |= (
-            ORDER in frame
-            and self.strategy.order_by == "source"
-            and not (frame[ORDER].filter(is_truncate).has_nulls())
-        )
-        if self.source.on_truncate is None and not (ordered and self.strategy.is_keyed):
-            why = (
-                "a change log has no row that could say so"
-                if ordered
-                else "its topic has several partitions, so the truncate's place in the order is unknown"
-            )
-            raise PipelineError(
-                f"The source table was truncated, and {why}. Set `on_truncate: apply` to empty the table "
-                "where the truncate is read, or `on_truncate: ignore` to keep its rows."
-            )
-        if self._deletes_for_truncates:
-            return frame, False
-        return frame.slice(is_truncate.arg_true()[-1] + 1), True
-
-    @property
-    def _deletes_for_truncates(self) -> bool:
-        return self._truncates_in_part or self.strategy.order_by is not None
-
-    @property
-    def _truncates_in_part(self) -> bool:
-        return self.strategy.keeps_deleted_rows or self.source.combines_topics or bool(self.replay)
-
-    def _truncated(self, admitted: Admitted) -> Admitted:
-        frame, keys, scope, lookup = admitted.frame, admitted.keys, admitted.scope, admitted.lookup
-        if is_placed := self.strategy.order_by == "source":
-            own = frame.filter(TRUNCATES, pl.col(ORDER).is_not_null())
-            admitted = replace(admitted, truncates=own)
-            if not own.height or own.select(pl.col(ORDER).min() <= self.newest.order).item():
-                lookup = admitted.all_versions
-            elif not self._truncates_in_part:
-                # No stored row is newer, so none needs to be read.
-                admitted = replace(admitted, truncate=True, lookup=None, all_versions=None)
-                lookup = None
-        if not keys:
-            return replace(admitted, frame=frame.filter(~TRUNCATES))
-        others = [key for key in keys if key not in scope]
-
-        def stored_keys(within: pl.DataFrame) -> pl.DataFrame:
-            # A replay has the later records of its own keys, and of no others.
-            return lookup(within, others) if lookup and not self.replay else frame.clear()
-
-        deletes = truncates_as_deletes(frame, keys, scope, stored_keys, in_any_order=is_placed)
-        return replace(admitted, frame=deletes)
-
-    def column_named(self, name: str) -> str | None:
-        """The table's own name for it, if it has that column."""
-        identity = self.rules.of(name)
-        return next((c.name for c in self.columns or () if self.rules.identity(c.name) == identity), None)
-
-    def _stored_names(self, fitted: Fitted, names: Iterable[str]) -> tuple[str, ...]:
-        return tuple(fitted.columns[key].name for key in map(self.rules.of, names) if key in fitted.columns)
-
-    def _look_up_as(
-        self,
-        columns: Iterable[Column],
-        keys: pl.DataFrame,
-        names: Sequence[str],
-        *,
-        only_current: bool = True,
-    ) -> pl.DataFrame:
-        """`lookup` in the types of `columns`, by default without closed versions and flagged rows."""
-        old = {column.name: column.dtype for column in self.columns or ()}
-        new = old | {column.name: column.dtype for column in columns}
-        if keys.width and not keys.height:
-            return pl.DataFrame(schema={name: new.get(name, pl.Null()) for name in (*keys.columns, *names)})
-        flag = self.source.merge.soft_delete
-        flags = [
-            name for name in old if flag and only_current and self.rules.identity(name) == self.rules.of(flag)
-        ]
-        flags = [name for name in flags if old[name] == pl.Boolean]
-        old_keys = pl.DataFrame([cast_exact(key, old[key.name]) for key in keys.iter_columns()])
-        if only_current and (
-            current := self.strategy.current_flag and self.column_named(self.strategy.current_flag)
-        ):
-            is_current = pl.repeat(True, keys.height if keys.width else 1, eager=True).alias(current)
-            old_keys = pl.DataFrame([*old_keys, is_current])
-        found = self.lookup(old_keys, [name for name in dict.fromkeys([*names, *flags]) if name in old])
-        found = found.filter(*(pl.col(name).ne_missing(True) for name in flags)) if flags else found
-        found = found.with_columns(pl.lit(None).alias(name) for name in names if name not in old)
-        return pl.DataFrame(
-            [cast_exact(found[name], new.get(name, pl.Null())) for name in (*keys.columns, *names)]
         )
 
 

@@ -7,13 +7,13 @@ import polars as pl
 from streamer.core.changes import ON_ARRIVAL, OP, ORDER, ORIGIN, TIME, ChangeBatch
 from streamer.core.position import Position, now_ms
 from streamer.core.position_parts import Ordering, Truncate
-from streamer.plan.admission import Admission, Admitted
 from streamer.plan.order import eras
 from streamer.plan.order.late import DELETES, LATE
 from streamer.plan.order.notes import Kind, Recall, notes_of
 from streamer.plan.order.past import ORDER_COLUMN, Past
 from streamer.plan.order.recent import Recent, beyond
 from streamer.plan.order.sequencing import Sequenced, sequence
+from streamer.plan.standing import Admitted, Standing
 from streamer.types.casts import cast_exact
 from streamer.types.sortable import key_texts, sortable
 
@@ -36,7 +36,7 @@ class Ordered:
 
 
 def put_in_order(
-    table: Admission, admitted: Admitted, decoded: ChangeBatch, recent: Recent, recall: Recall
+    table: Standing, admitted: Admitted, decoded: ChangeBatch, recent: Recent, recall: Recall
 ) -> Ordered:
     frame, position, is_history = admitted.frame, admitted.position, bool(table.strategy.current_flag)
     if table.strategy.order_by is None or not (ordering := position.ordering):
@@ -69,14 +69,14 @@ def put_in_order(
     return Ordered(frame, position.replace(ordering=ordering, newest=newest), sequenced, late, notes, emptied)
 
 
-def order_columns(table: Admission) -> tuple[list[str], bool]:
+def order_columns(table: Standing) -> tuple[list[str], bool]:
     """The table's columns that hold its rows' orders, and whether they are the source's own."""
     are_columns = ORDER_COLUMN not in table.strategy.own_columns
     names = table.source.order_columns if are_columns else [ORDER_COLUMN]
     return [table.column_named(name) or table.rules.stored_name(name) for name in names], are_columns
 
 
-def _past(table: Admission, admitted: Admitted, recall: Recall, truncates: list[Truncate]) -> Past:
+def _past(table: Standing, admitted: Admitted, recall: Recall, truncates: list[Truncate]) -> Past:
     names, are_columns = order_columns(table)
     current, deleted, redone = table.strategy.current_flag, table.source.merge.soft_delete, None
     if replay := table.replay:
@@ -96,7 +96,7 @@ def _past(table: Admission, admitted: Admitted, recall: Recall, truncates: list[
     )
 
 
-def _without_earlier(frame: pl.DataFrame, table: Admission, past: Past) -> pl.DataFrame:
+def _without_earlier(frame: pl.DataFrame, table: Standing, past: Past) -> pl.DataFrame:
     """A history makes all its versions of one order again, so it keeps the records that are among those."""
     if not (table.replay and table.replay.earlier and past.redone is not None):
         return frame
@@ -107,7 +107,7 @@ def _without_earlier(frame: pl.DataFrame, table: Admission, past: Past) -> pl.Da
     return frame.filter(stays)
 
 
-def _check_era(table: Admission, frame: pl.DataFrame, decoded: ChangeBatch) -> None:
+def _check_era(table: Standing, frame: pl.DataFrame, decoded: ChangeBatch) -> None:
     events, by_topic = (
         frame.filter(~pl.col(ON_ARRIVAL), pl.col(OP).is_not_null()),
         table.source.combines_topics,

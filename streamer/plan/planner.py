@@ -23,7 +23,7 @@ from streamer.core.changes import (
 from streamer.core.errors import NoOperations, PipelineError
 from streamer.core.position import Position
 from streamer.plan import missing_values, resync
-from streamer.plan.admission import Admission, Admitted
+from streamer.plan.admission import Admission
 from streamer.plan.fit_parts import WRITES, Fitted
 from streamer.plan.in_order import Ordered, put_in_order
 from streamer.plan.key_changes import carry_moved_values
@@ -32,6 +32,7 @@ from streamer.plan.order.past import ORDER_COLUMN
 from streamer.plan.order.recent import Recent
 from streamer.plan.schema import SchemaChange
 from streamer.plan.spec import Write
+from streamer.plan.standing import Admitted
 from streamer.plan.strategies.base import Changes
 from streamer.types.columns import Column
 from streamer.types.widening import describe
@@ -128,7 +129,7 @@ class Planner(Admission):
         )
         has_input = frame.height > 0 or admitted.truncate or (whole and not rejected)
         # Deletes that carry only their keys must not fix a new table's columns.
-        bare = {*keys, *self._stored_names(fitted, [*self.recipe.made, *self.source.order_columns])}
+        bare = {*keys, *self.stored_names(fitted, [*self.recipe.made, *self.source.order_columns])}
         has_values = bool(admitted.key_names) and len(fitted.columns) > len(bare)
         shows_columns = whole or has_values or frame.select(WRITES.any()).item()
         if not (has_input or in_order.late):
@@ -166,7 +167,7 @@ class Planner(Admission):
 
     def _changes(self, admitted: Admitted, in_order: Ordered, frame: pl.DataFrame) -> Changes:
         fitted, lookup = admitted.fitted, admitted.lookup
-        refreshed = self._stored_names(fitted, self.recipe.refreshed_by_deletes)
+        refreshed = self.stored_names(fitted, self.recipe.refreshed_by_deletes)
         if not self.strategy.current_flag:
             if ORDER_COLUMN in self.strategy.own_columns:
                 name = self._own_column(fitted, ORDER_COLUMN, pl.String(), None).name
@@ -194,7 +195,7 @@ class Planner(Admission):
             stored_columns={column.name for column in self.columns or ()},
             stored_rows=lookup and partial(lookup, pl.DataFrame()),
             refreshed=refreshed,
-            untracked=self._stored_names(
+            untracked=self.stored_names(
                 fitted, [*self.source.untracked_columns, *self.recipe.made_of_metadata]
             ),
             comparable=comparable,

@@ -1,12 +1,21 @@
-"""A truncate that does not empty the table becomes a delete of each row that it concerns."""
+"""What a truncate does: it empties the table, or becomes a delete of each row that it concerns."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import polars as pl
 
-from streamer.core.changes import OP, OP_TYPE, ORIGIN, Op
+from streamer.core.changes import (
+    OP,
+    OP_TYPE,
+    ORDER,
+    ORIGIN,
+    Op,
+)
 from streamer.core.errors import PipelineError
 from streamer.plan.fit_parts import WRITES
+from streamer.plan.standing import Admitted, Standing
+from streamer.types.sortable import key_texts
 
 TRUNCATES = pl.col(OP).eq_missing(Op.TRUNCATE.value)
 
@@ -16,6 +25,68 @@ def truncate_of_one_among_many() -> PipelineError:
         "One of the combined topics' source tables was truncated, and its rows cannot be removed alone: that "
         "takes a standard merge whose key tells the topics apart. Set `on_truncate: ignore` to keep them."
     )
+
+
+def after_truncates(table: Standing, frame: pl.DataFrame, *, ordered: bool) -> tuple[pl.DataFrame, bool]:
+    is_truncate = frame[OP].eq_missing(Op.TRUNCATE.value)
+    if not is_truncate.any():
+        return frame, False
+    if table.source.on_truncate == "ignore":
+        return frame.filter(~is_truncate), False
+    if table.source.combines_topics and not (table.strategy.needs_operation and table.recipe.topic_keys):
+        raise truncate_of_one_among_many()
+    ordered |= table.strategy.order_by == "source" and not frame[ORDER].filter(is_truncate).has_nulls()
+    if table.source.on_truncate is None and not (ordered and table.strategy.is_keyed):
+        why = (
+            "a change log has no row that could say so"
+            if ordered
+            else "its topic has several partitions, so the truncate's place in the order is unknown"
+        )
+        raise PipelineError(
+            f"The source table was truncated, and {why}. Set `on_truncate: apply` to empty the table "
+            "where the truncate is read, or `on_truncate: ignore` to keep its rows."
+        )
+    if _keeps_other_rows(table) or table.strategy.order_by is not None:
+        return frame, False
+    return frame.slice(is_truncate.arg_true()[-1] + 1), True
+
+
+def with_deletes(table: Standing, admitted: Admitted) -> Admitted:
+    frame, keys, scope, lookup = admitted.frame, admitted.keys, admitted.scope, admitted.lookup
+    if is_placed := table.strategy.order_by == "source":
+        frame = frame if table.replay else _without_repeats(table, frame, scope)
+        if not frame.select(TRUNCATES.any()).item():
+            return replace(admitted, frame=frame)
+        own = frame.filter(TRUNCATES, pl.col(ORDER).is_not_null())
+        admitted = replace(admitted, truncates=own)
+        if not own.height or own.select(pl.col(ORDER).min() <= table.newest.order).item():
+            lookup = admitted.all_versions
+        elif not _keeps_other_rows(table):
+            # No stored row is newer, so none needs to be read.
+            admitted = replace(admitted, truncate=True, lookup=None, all_versions=None)
+            lookup = None
+    if not keys:
+        return replace(admitted, frame=frame.filter(~TRUNCATES))
+    others = [key for key in keys if key not in scope]
+
+    def stored_keys(within: pl.DataFrame) -> pl.DataFrame:
+        # A replay has the later records of its own keys, and of no others.
+        return lookup(within, others) if lookup and not table.replay else frame.clear()
+
+    deletes = truncates_as_deletes(frame, keys, scope, stored_keys, in_any_order=is_placed)
+    return replace(admitted, frame=deletes)
+
+
+def _without_repeats(table: Standing, frame: pl.DataFrame, scope: Sequence[str]) -> pl.DataFrame:
+    """A truncate that is sent again would tie with the rows that have come since without an order."""
+    ordering = table.position.ordering
+    known = [f"{truncate.order} {truncate.scope}" for truncate in (ordering.truncates if ordering else ())]
+    names = frame[ORDER] + " " + (key_texts(frame.select(scope)) if scope else "")
+    return frame.filter(~(TRUNCATES & names.is_in(known).fill_null(False)))
+
+
+def _keeps_other_rows(table: Standing) -> bool:
+    return table.strategy.keeps_deleted_rows or table.source.combines_topics or bool(table.replay)
 
 
 def truncates_as_deletes(

@@ -142,6 +142,13 @@ def test_a_truncate_without_an_order_remembers_each_row(table, own):
     assert values(table) == {2: "new"}
 
 
+def test_a_truncate_that_is_sent_again_spares_the_rows_of_a_later_snapshot(table, own):
+    read = event("r", 2, None, {"snapshot": "incremental"}, v="read")
+    for sent in (event("c", 1, 1, v="a"), truncate(2), read, truncate(2)):
+        own(DEBEZIUM).write(sent)
+    assert values(table) == {2: "read"}
+
+
 def test_a_truncate_with_a_position_needs_no_single_partition(table, own):
     own(DEBEZIUM).write(event("c", 1, 9, v="after"), truncate(5), event("c", 2, 4, v="before"), ordered=False)
     assert values(table) == {1: "after"}

@@ -11,7 +11,7 @@ from streamer.core.position import DAY_MS, now_ms
 from streamer.core.position_parts import Resync
 from streamer.core.records import RecordBatch
 from streamer.pipeline.resync import delete_unseen, unseen_keys
-from streamer.plan.admission import Replay
+from streamer.plan.standing import Replay
 from tests.order.events import DEBEZIUM, UNCHANGED, event, tombstone, truncate, versions, without_order
 from tests.support.model import canonical
 

@@ -207,7 +207,7 @@ class _Replay:
         columns = [column for column in state.columns or () if column.name in self._types]
         position, strategy = state.position.replace(untyped_columns=()), strategy_for(fixed, pipeline)
         if ordering := position.ordering:
-            ordering = ordering.replace(logs={})
+            ordering = ordering.replace(logs={}, truncates=())
             position = position.replace(ordering=ordering, newest=_LAST)
         admission = Admission(pipeline, fixed, strategy, self._sink.rules, columns, position, look_up)
         for buffer in self._batches(cursor):

@@ -16,8 +16,8 @@ from streamer.pipeline.replay.later import Change, Later, Reading, in_sequence
 from streamer.pipeline.replay.letters import Letter, Letters
 from streamer.pipeline.turns import in_turn
 from streamer.pipeline.writer import Writer
-from streamer.plan.admission import Replay
 from streamer.plan.planner import Plan
+from streamer.plan.standing import Replay
 
 _SEND_AGAIN = "have the source send that row again, and discard the letter"
 
