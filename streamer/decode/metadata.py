@@ -26,15 +26,17 @@ _TYPES = {
     "transaction": pl.String(),
     "position": pl.String(),
     "follows_no_commit": pl.Boolean(),
-    "deletes_connector": pl.String(),
+    "whole_before": pl.Boolean(),
 }
 _MADE_FROM = {
     "source_time": ("source.ts_us", "source.ts_ms"),
     "transaction": ("transaction.id",),
     "position": tuple(f"source.{name}" for name in positions.FIELDS),
     "follows_no_commit": ("source.sequence",),
-    "deletes_connector": ("source.connector",),
+    "whole_before": ("source.connector",),
 }
+# The `before` of their deletes is the whole row. Postgres's may hold zeros and defaults instead.
+_WHOLE_BEFORE = ("mysql", "mariadb", "sqlserver", "oracle")
 _LAST_MILLISECOND = 253_402_300_799_999
 
 
@@ -52,7 +54,7 @@ class MetadataReader:
 
     def read(self, state: DecodeState, envelopes: list[Parsed], messages: Messages) -> pl.DataFrame:
         """A row for each record that gave a change: its `ORIGIN`, and the wanted names."""
-        if self.wanted == ["deletes_connector"]:
+        if self.wanted == ["whole_before"]:
             found = stacked(list(_from_part(envelopes, "source", {"connector"}, only="d")))
             return pl.DataFrame([found[ORIGIN], _value(found, *self.wanted).alias(*self.wanted)])
         sources = [_from_kafka(messages)] if _KAFKA.keys() & self.wanted else []
@@ -78,6 +80,8 @@ def _value(found: pl.DataFrame, name: str) -> pl.Series:
         return positions.positions(lambda field: column(f"source.{field}"), is_snapshot)
     if name == "follows_no_commit":
         return positions.follows_no_commit(lambda field: column(f"source.{field}"))
+    if name == "whole_before":
+        return column("source.connector").cast(pl.String).is_in(_WHOLE_BEFORE)
     if name == "timestamp":
         return _moments(column(name), 1000)
     values = column(_MADE_FROM.get(name, (name,))[0])

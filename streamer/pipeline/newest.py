@@ -1,5 +1,7 @@
 """Reading a table for its highest order, when `order_by` is switched on or the position has shed it."""
 
+import polars as pl
+
 from streamer.core.changes import ORDER, TIME
 from streamer.core.position_parts import Newest
 from streamer.pipeline.memory import Memory
@@ -10,6 +12,7 @@ from streamer.plan.order.recent import beyond
 from streamer.plan.standing import Standing
 from streamer.plan.strategies.history import VALID_FROM, VALID_TO
 from streamer.sinks.base import Sink
+from streamer.storage.parquet import in_row_groups
 from streamer.types.sortable import sortable
 
 
@@ -20,7 +23,8 @@ def find_newest(table: Standing, sink: Sink, memory: Memory) -> Newest:
     stored_times = [name for name in times if name]
     truncates = position.ordering.truncates if position.ordering else ()
     newest = Newest(order=max((truncate.order for truncate in truncates), default=""))
-    for rows in sink.read([*names, *stored_times]) if types.keys() >= set(names) else ():
+    frames = sink.read([*names, *stored_times]) if types.keys() >= set(names) else ()
+    for rows in map(pl.concat, in_row_groups(frames, pl.DataFrame.estimated_size)):
         highest = rows.select(names)
         # NaN would come first, and is no order.
         if not any(dtype.is_float() for dtype in highest.dtypes):

@@ -89,7 +89,7 @@ def _check(deployment, tables):
         "commits": commits,
         "events sent again": len(events) - commits,
         "dead letters": len(origins),
-        "late events": sum(event["late_events"] for event in events),
+        "late events": sum({event["id"]: event["late_events"] for event in events}.values()),
     }
 
 

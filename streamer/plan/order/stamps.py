@@ -24,8 +24,6 @@ from streamer.types.sortable import joined, sortable
 OrderBy = Literal["source"] | tuple[str, ...]
 
 _MOMENT = pl.Datetime("us", "UTC")
-# Their deletes hold the whole row. Postgres's may hold zeros and defaults instead.
-_WHOLE_DELETES = ("mysql", "mariadb", "sqlserver", "oracle")
 _NO_POSITION = (
     "the record has no log position for `merge.order_by: source`; send Debezium's whole envelope, or name "
     "columns in `merge.order_by`"
@@ -48,7 +46,7 @@ class Stamper:
             wanted |= {"topic"} if self.combines_topics else set()
             return wanted | {"position", "source_time", "snapshot", "follows_no_commit"}
         if self.is_debezium:
-            return wanted | {"deletes_connector"} | ({"source_time"} if self.has_times else set())
+            return wanted | {"whole_before"} | ({"source_time"} if self.has_times else set())
         return wanted
 
     def stamp(
@@ -90,8 +88,7 @@ class Stamper:
     ) -> pl.Series | bool:
         if not self.is_debezium:
             return False
-        connectors = meta["deletes_connector"].cast(pl.String)
-        is_whole = connectors.is_in(_WHOLE_DELETES).fill_null(False)
+        is_whole = meta["whole_before"].cast(pl.Boolean).fill_null(False)
         if decoded.evicted:
             is_whole |= frame[ORIGIN].is_in(pl.concat(decoded.evicted).implode())
         return frame[OP].eq_missing(Op.DELETE.value) & ~is_whole
