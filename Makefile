@@ -19,8 +19,8 @@ check: lint ## Lint, then run the tests that need no server
 test: .venv/.all ## Run the tests; ARGS go to pytest
 	$(BIN)/pytest $(or $(ARGS),--numprocesses 3 --dist loadfile --durations 15)
 
-test-thorough: .venv/.all ## Also run the shared suites in full on Spark
-	$(BIN)/pytest --thorough $(or $(ARGS),--numprocesses 3 --dist loadfile)
+test-thorough: .venv/.all ## Also run the shared suites in full on Spark, and more random histories
+	STREAMER_TEST_SEEDS=120 $(BIN)/pytest --thorough $(or $(ARGS),--numprocesses 3 --dist loadfile)
 
 lint: .venv/.all ## Run ruff, import-linter and mypy
 	$(BIN)/ruff check .

@@ -111,9 +111,11 @@ def test_a_bad_record_raises_its_alert_and_no_other(release, kafka):
     send(kafka.bootstrap, TOPIC, [("key", "not an event")])
     ((labels, _),) = wait_for_data(release, 'ALERTS{alertstate="firing"}')
     assert (labels["alertname"], labels["table"]) == ("StreamerDeadLetters", "shop/orders")
+    wait_for_data(release, 'ALERTS{alertname="StreamerDeadLettersOpen"}')
     (group,) = release.prometheus.get("rules", {})["groups"]
     assert {rule["health"] for rule in group["rules"]} == {"ok"}
-    assert [rule["name"] for rule in group["rules"] if rule["state"] != "inactive"] == ["StreamerDeadLetters"]
+    active = {rule["name"]: rule["state"] for rule in group["rules"] if rule["state"] != "inactive"}
+    assert active == {"StreamerDeadLetters": "firing", "StreamerDeadLettersOpen": "pending"}
 
 
 def test_the_scaler_gets_one_number(release):
