@@ -115,3 +115,22 @@ def test_merging_into_a_table_that_spark_made(tmp_path, spark, write_mode):
     own = {"city": "a b/c", "at": datetime(2024, 3, 1, 0, 0, 0, 1, UTC)}
     found = rows_of(spark, f"SELECT id, v, city, at, m['k'] AS k FROM {name} ORDER BY id")
     assert found == [{"id": key, "v": v, **own, "k": key} for key, v in [(0, 5), (2, 0), (3, 1)]]
+
+
+def test_spark_reads_a_history_and_its_vacuum_spares_the_memory(tmp_path, spark):
+    table = DeltaUnderTest(tmp_path, write_mode="merge_on_read")
+    destination, merge = table.destination(if_table_exists="history"), {"on": ["id"], "order_by": ["at"]}
+    Owner(destination, merge=merge).write(i(1, at=1), u(1, at=2), i(2, at=1), {**d(3), "at": 9})
+    spark.conf.set("spark.databricks.delta.retentionDurationCheck.enabled", "false")
+    spark.sql(f"VACUUM delta.`{tmp_path}` RETAIN 0 HOURS").collect()
+    Owner(destination, merge=merge).write(u(2, at=4), i(3, at=5))
+    query = (
+        f"SELECT id, _valid_from AS start, _valid_to AS stop, _current FROM delta.`{tmp_path}` ORDER BY 1, 2"
+    )
+    assert [tuple(row.values()) for row in rows_of(spark, query)] == [
+        (1, 1, 2, False),
+        (1, 2, None, True),
+        (2, 1, 4, False),
+        (2, 4, None, True),
+        (3, 5, 9, False),
+    ]

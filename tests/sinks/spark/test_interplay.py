@@ -184,3 +184,13 @@ def test_spark_merges_by_the_name_that_its_own_catalog_gives(spark, iceberg, uni
             owner.write(*batch)
         assert read() == [{"id": 1, "v": "A"}]
         assert Owner(destination, merge=merge).offset == 4
+
+
+def test_spark_reads_an_iceberg_history(iceberg, spark):
+    owner = Owner(iceberg.destination(if_table_exists="history"), merge={"on": ["id"], "order_by": ["at"]})
+    for at in (1, 3, 2):
+        owner.write({"op": "u", "id": 1, "at": at})
+    session, name = iceberg.in_spark(spark)
+    for condition, starts in (("_current", [3]), ("NOT _current", [1, 2])):
+        rows = rows_of(session, f"SELECT _valid_from FROM {name} WHERE {condition} ORDER BY _order")
+        assert [row["_valid_from"] for row in rows] == starts
