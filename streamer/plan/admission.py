@@ -1,6 +1,6 @@
 """Deciding which of a batch's records can land in a table, and giving them its names and types."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,9 +12,12 @@ from streamer.core.changes import (
     OP,
     ORIGIN,
     ChangeBatch,
+    Fault,
     Op,
     Rejection,
     Rejections,
+    flagged_columns,
+    unchanged_flag,
 )
 from streamer.core.errors import REBUILD, PipelineError
 from streamer.plan import document_ids, key_forms
@@ -68,6 +71,8 @@ class Admission(Standing):
                 frame, misdirected = check_old_keys(frame, keys, [*dict.fromkeys(own_key + made)], lookup)
                 for origin in _listed(list(misdirected), decoded.evicted):
                     del misdirected[origin]
+            if self.replay and self.source.merge.soft_delete and keys:
+                misdirected |= _partial_before_delete(frame, keys, self.replay.letters)
             if not misdirected:
                 if self.strategy.needs_operation:
                     frame = _with_marks(frame, decoded)
@@ -169,6 +174,17 @@ class Admission(Standing):
             order=list(map(self.rules.of, self.source.order_columns)),
             tombstones=None if self.strategy.order_by is None else decoded.tombstones,
         )
+
+
+def _partial_before_delete(frame: pl.DataFrame, keys: Sequence[str], letters: Collection[int]) -> Rejections:
+    """Nothing is taken from a flagged row, so such a letter would null the values that it leaves out."""
+    is_partial = pl.any_horizontal(False, *map(unchanged_flag, flagged_columns(frame)))
+    deleted_at = pl.when(pl.col(OP) == Op.DELETE.value).then(ORIGIN).max().over(keys)
+    truncated_at = pl.when(TRUNCATES).then(ORIGIN).max()
+    is_followed = pl.max_horizontal(deleted_at, truncated_at) > pl.col(ORIGIN)
+    origins = frame.filter(pl.col(ORIGIN).is_in(list(letters)) & is_partial & is_followed)[ORIGIN]
+    reason = "it leaves values unchanged, and its row has been flagged since; give it all its values"
+    return Rejections().add(origins, Fault.BAD_VALUE, reason)
 
 
 def _with_marks(frame: pl.DataFrame, decoded: ChangeBatch) -> pl.DataFrame:

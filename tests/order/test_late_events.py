@@ -220,6 +220,12 @@ def test_deletes_are_remembered_however_the_key_is_listed(table, own):
     assert own(then).write(change("i", 2, 5, part=None, v="ghost")).late_events == 1
 
 
+def test_a_declared_key_is_remembered_in_either_spelling(own):
+    source = BY_AT | {"columns": {"id": "string"}}
+    own(source).write(change("d", 1, 9))
+    assert own(source).write(change("i", "1", 5, v="ghost")).late_events == 1
+
+
 def test_partitions_that_are_read_unevenly_need_no_lookup(table, own, monkeypatch):
     owner = own(BY_AT)
     owner.write(change("i", 1, 100, v="ahead"), change("d", 2, 101))

@@ -126,6 +126,15 @@ def test_a_letter_that_was_late_when_it_came_stays_so(shop):
     assert shop.values("n") == {1: 5}
 
 
+def test_a_letter_nulls_no_value_of_a_flagged_row(shop):
+    shop.set_up(format="debezium", merge={"on": ["id"], "soft_delete": "gone"}, columns={"n": "long"})
+    shop.send([event("c", 1, 1, n=1, big="kept"), event("u", 1, 2, n="bad", big=UNCHANGED), event("d", 1, 3)])
+    shop.run_until_idle()
+    assert "give it all its values" in shop.succeed("replay", "--from", shop.corrected(mended), expect=1)
+    shop.succeed("replay", "--from", shop.corrected(lambda value: mended(value).replace(UNCHANGED, "kept")))
+    assert shop.table.rows() == [{"id": 1, "n": 7, "big": "kept", "gone": True}]
+
+
 def test_a_second_replay_keeps_what_the_first_landed(shop):
     shop.set_up(columns={"n": "long"}, **DEBEZIUM)
     shop.send([event("c", 1, 1, n=1, big="first")])
